@@ -1,0 +1,3 @@
+//! The tillhook server and its commands.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Stripe webhook signatures, envelopes and an order-independent billing ledger, with no I/O.

@@ -1,0 +1,1 @@
+//! Sample Stripe events, a fake Stripe API and a drill that tests any webhook endpoint.

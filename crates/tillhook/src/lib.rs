@@ -1,0 +1,1 @@
+//! A Stripe webhook inbox, billing ledger and delivery engine.
