@@ -1,1 +1,4 @@
 //! Stripe webhook signatures, envelopes and an order-independent billing ledger, with no I/O.
+
+pub mod secret;
+pub mod signature;
