@@ -1,1 +1,3 @@
 //! Sample Stripe events, a fake Stripe API and a drill that tests any webhook endpoint.
+
+pub mod sample;
