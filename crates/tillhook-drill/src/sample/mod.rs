@@ -26,6 +26,7 @@ use serde_json::{Value, json};
 
 pub use assignment::Assignment;
 pub(crate) use ids::Ids;
+pub(crate) use kinds::COLLECTIONS;
 pub use kinds::{PING, TYPES};
 pub use story::Story;
 pub use version::ApiVersion;

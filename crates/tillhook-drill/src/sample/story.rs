@@ -140,7 +140,7 @@ impl Story {
         let kind = Kind::find(event_type)?;
         let values = self.values();
         let mut data = json!({});
-        data["object"] = self.object(kind.template, &values);
+        data["object"] = self.render(kind.template, &values);
         kind.change(&mut data, &values);
         self.version.reshape(&mut data["object"], &values);
         let mut event = json!({
@@ -157,7 +157,12 @@ impl Story {
         Ok(Sample::from_json(event))
     }
 
-    fn object(&self, template: &str, values: &Value) -> Value {
+    /// One of the story's objects in its plain state and newest shape, by its template's name.
+    pub(crate) fn object(&self, template: &str) -> Value {
+        self.render(template, &self.values())
+    }
+
+    fn render(&self, template: &str, values: &Value) -> Value {
         let mut object = template::render(template, values);
         match template {
             "session" if self.is_signup => {

@@ -1,0 +1,208 @@
+//! One account's objects and events, in the order in which Stripe lists them.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Bound;
+
+use serde_json::{Value, json};
+
+use super::query::{Cursor, Page};
+use super::refusal::Refusal;
+use crate::sample::{Sample, Story, json::get};
+
+/// Stands for a copy's number in the model that bulk subscribers are copied from.
+pub(super) const NUMBER_MARK: &str = "##########";
+
+/// An object's `created` second, and a serial number that orders those of one second.
+type Position = (i64, u64);
+
+#[derive(Debug, Default)]
+pub(super) struct Account {
+    objects: HashMap<String, Entry>,
+    /// The ids of each kind of object, oldest first.
+    order: HashMap<String, BTreeMap<Position, String>>,
+    serial: u64,
+    subscribers: usize,
+    /// The second of the last event applied to each object.
+    applied_at: HashMap<String, i64>,
+    /// By session.
+    pub(super) line_items: HashMap<String, Vec<Value>>,
+    /// By customer.
+    pub(super) entitlements: HashMap<String, Vec<Value>>,
+}
+
+#[derive(Debug)]
+struct Entry {
+    position: Position,
+    body: Body,
+}
+
+#[derive(Debug)]
+enum Body {
+    Own(Value),
+    Copy { model: &'static str, number: usize },
+}
+
+/// A stored object: `value` itself, or a copy of it with `number` in place of each [`NUMBER_MARK`].
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Found<'a> {
+    pub(super) value: &'a Value,
+    pub(super) number: Option<usize>,
+    pub(super) created: i64,
+}
+
+impl Found<'_> {
+    /// Turns text from `value` into this object's.
+    pub(super) fn fill(&self, text: &str) -> String {
+        self.number.map_or_else(|| text.to_owned(), |number| text.replace(NUMBER_MARK, &format!("{number:010}")))
+    }
+
+    pub(super) fn text(&self, path: &str) -> Option<String> {
+        get(self.value, path).as_str().map(|text| self.fill(text))
+    }
+}
+
+impl Account {
+    pub(super) fn find(&self, id: &str) -> Option<Found<'_>> {
+        let entry = self.objects.get(id)?;
+        match &entry.body {
+            Body::Own(value) => Some(Found { value, number: None, created: entry.position.0 }),
+            Body::Copy { model, number } => Some(Found { number: Some(*number), ..self.find(model)? }),
+        }
+    }
+
+    pub(super) fn find_kind(&self, kind: &str, id: &str) -> Result<Found<'_>, Refusal> {
+        self.find(id).filter(|found| found.value["object"] == kind).ok_or_else(|| Refusal::missing(kind, id))
+    }
+
+    /// One page of the objects of a kind that pass `keep`, newest first, and whether there are more beyond it.
+    pub(super) fn list(
+        &self,
+        kind: &str,
+        page: &Page,
+        keep: impl Fn(&Found<'_>) -> bool,
+    ) -> Result<(Vec<Found<'_>>, bool), Refusal> {
+        let position = |id: &str| {
+            self.find_kind(kind, id).map_err(Refusal::in_parameter).map(|_| Bound::Excluded(self.objects[id].position))
+        };
+        let range = match &page.cursor {
+            Cursor::None => (Bound::Unbounded, Bound::Unbounded),
+            Cursor::After(id) => (Bound::Unbounded, position(id)?),
+            Cursor::Before(id) => (position(id)?, Bound::Unbounded),
+        };
+        let ids = self.order.get(kind).into_iter().flat_map(|order| order.range(range));
+        let matching = ids.filter_map(|(_, id)| self.find(id)).filter(keep);
+        let is_towards_newer = matches!(page.cursor, Cursor::Before(_));
+        let mut found: Vec<_> = match is_towards_newer {
+            true => matching.take(page.limit + 1).collect(),
+            false => matching.rev().take(page.limit + 1).collect(),
+        };
+        let has_more = found.len() > page.limit;
+        found.truncate(page.limit);
+        if is_towards_newer {
+            found.reverse();
+        }
+        Ok((found, has_more))
+    }
+
+    pub(super) fn put(&mut self, object: Value) {
+        if object["object"] == "entitlements.active_entitlement_summary" {
+            let entitlements = object["entitlements"]["data"].as_array().cloned().unwrap_or_default();
+            self.entitlements.insert(object["customer"].as_str().unwrap_or_default().into(), entitlements);
+        }
+        let (Some(id), Some(kind)) = (object["id"].as_str(), object["object"].as_str()) else { return };
+        let (id, kind) = (id.to_owned(), kind.to_owned());
+        self.put_referenced(&object);
+        let created = Sample::from_json(json!({"created": object["created"]})).created();
+        self.insert(&kind, id, created, Body::Own(object));
+    }
+
+    pub(super) fn remove(&mut self, id: &str) {
+        if let Some(entry) = self.objects.remove(id) {
+            for order in self.order.values_mut() {
+                order.remove(&entry.position);
+            }
+        }
+    }
+
+    pub(super) fn list_event(&mut self, event: &Sample) {
+        if event.is_thin() {
+            return self.put(event.json().clone());
+        }
+        self.put(event.thin().set("snapshot_event", event.id()).json().clone());
+        // A connected account's own list does not name the account.
+        self.put(event.clone().unset("account").json().clone());
+    }
+
+    pub(super) fn apply(&mut self, event: &Sample) {
+        let object = event.object();
+        let id =
+            object["id"].as_str().map_or_else(|| format!("{} {}", object["object"], object["customer"]), Into::into);
+        let applied_at = self.applied_at.entry(id.clone()).or_insert(i64::MIN);
+        if event.created() < *applied_at {
+            return;
+        }
+        *applied_at = event.created();
+        match event.event_type() {
+            "invoice.deleted" => self.remove(&id),
+            "customer.deleted" => self.put(json!({"id": id, "object": "customer", "deleted": true})),
+            _ => self.put(object.clone()),
+        }
+    }
+
+    pub(super) fn add_subscribers(&mut self, count: usize, began: i64) {
+        const CUSTOMER: &str = "cus_bulk##########";
+        const SUBSCRIPTION: &str = "sub_bulk##########";
+        let mut story = Story::seeded(0).at(began);
+        story.customer = CUSTOMER.into();
+        story.subscription = SUBSCRIPTION.into();
+        story.item = format!("si_bulk{NUMBER_MARK}");
+        story.invoice = format!("in_bulk{NUMBER_MARK}");
+        story.email = format!("user_{NUMBER_MARK}@example.com");
+        let numbers = self.subscribers..self.subscribers + count;
+        self.subscribers = numbers.end;
+
+        for (kind, model) in [("customer", CUSTOMER), ("subscription", SUBSCRIPTION)] {
+            let mut object = story.object(kind);
+            object["metadata"]["userId"] = format!("user_{NUMBER_MARK}").into();
+            self.put_referenced(&object);
+            let created = object["created"].as_i64().unwrap_or_default();
+            // Not in `order`, so that the model is never listed.
+            self.objects.insert(model.into(), Entry { position: (created, 0), body: Body::Own(object) });
+            for number in numbers.clone() {
+                let id = model.replace(NUMBER_MARK, &format!("{number:010}"));
+                self.insert(kind, id, created, Body::Copy { model, number });
+            }
+        }
+    }
+
+    /// In a real account, whatever an object refers to exists.
+    fn put_referenced(&mut self, object: &Value) {
+        if let Some(id) = object["customer"].as_str().filter(|id| !self.objects.contains_key(*id)) {
+            let mut story = Story::seeded(0).at(object["created"].as_i64().unwrap_or_default());
+            story.customer = id.into();
+            story.email = format!("{}@example.com", id.to_lowercase());
+            self.put(story.object("customer"));
+        }
+        for item in object["items"]["data"].as_array().into_iter().flatten() {
+            self.put(item["price"].clone());
+        }
+        if let Some(id) = object["product"].as_str().filter(|id| !self.objects.contains_key(*id)) {
+            let created = &object["created"];
+            self.put(json!({
+                "id": id, "object": "product", "active": true, "created": created, "livemode": false, "metadata": {},
+                "name": "Pro",
+            }));
+        }
+    }
+
+    fn insert(&mut self, kind: &str, id: String, created: i64, body: Body) {
+        if let Some(entry) = self.objects.get_mut(&id) {
+            entry.body = body;
+            return;
+        }
+        self.serial += 1;
+        let position = (created, self.serial);
+        self.order.entry(kind.into()).or_default().insert(position, id.clone());
+        self.objects.insert(id, Entry { position, body });
+    }
+}

@@ -1,0 +1,43 @@
+//! Errors in the form that Stripe gives them.
+
+use serde_json::json;
+
+#[derive(Debug)]
+pub(super) struct Refusal {
+    pub(super) status: u16,
+    code: Option<&'static str>,
+    message: String,
+}
+
+impl Refusal {
+    pub(super) fn new(status: u16, message: impl Into<String>) -> Self {
+        let code = match status {
+            404 => Some("resource_missing"),
+            429 => Some("rate_limit"),
+            _ => None,
+        };
+        Self { status, code, message: message.into() }
+    }
+
+    pub(super) fn invalid(message: impl Into<String>) -> Self {
+        Self::new(400, message)
+    }
+
+    pub(super) fn missing(kind: &str, id: &str) -> Self {
+        Self::new(404, format!("No such {kind}: '{id}'"))
+    }
+
+    /// An unknown id is a 404 in the path, but a 400 in a parameter.
+    pub(super) fn in_parameter(self) -> Self {
+        Self { status: 400, ..self }
+    }
+
+    pub(super) fn body(&self) -> String {
+        let kind = if self.status >= 500 { "api_error" } else { "invalid_request_error" };
+        let mut error = json!({"type": kind, "message": self.message});
+        if let Some(code) = self.code {
+            error["code"] = code.into();
+        }
+        json!({"error": error}).to_string()
+    }
+}

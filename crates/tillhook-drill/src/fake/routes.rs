@@ -1,0 +1,167 @@
+//! What each path of the API gives.
+
+use serde_json::{Value, json};
+
+use super::account::{Account, Found};
+use super::events;
+use super::expand::{self, render};
+use super::query::{Cursor, Query};
+use super::refusal::Refusal;
+use crate::sample::COLLECTIONS;
+
+/// The parameters by which each kind of object can be listed. Each names a field: `a[b]` is `a.b`.
+const FILTERS: &[(&str, &[&str])] = &[
+    ("charge", &["customer", "payment_intent"]),
+    ("checkout.session", &["customer", "payment_intent", "payment_link", "status", "subscription"]),
+    ("customer", &["email"]),
+    ("dispute", &["charge", "payment_intent"]),
+    ("invoice", &["customer", "status"]),
+    ("invoice_payment", &["invoice", "payment[payment_intent]", "payment[type]", "status"]),
+    ("payment_intent", &["customer"]),
+    ("price", &["product"]),
+    ("radar.early_fraud_warning", &["charge", "payment_intent"]),
+    ("refund", &["charge", "payment_intent"]),
+    ("subscription", &["customer"]),
+];
+
+/// One authorised GET.
+pub(super) struct Call<'a> {
+    pub(super) account: &'a Account,
+    pub(super) account_id: &'a str,
+    pub(super) path: &'a str,
+    pub(super) query: Query,
+    pub(super) now: i64,
+}
+
+pub(super) fn get(mut call: Call<'_>) -> Result<String, Refusal> {
+    let account = call.account;
+    let entries = |list: &Value| list["data"].as_array().cloned().unwrap_or_default();
+    let path = call.path;
+    match path.split('/').skip(1).collect::<Vec<_>>().as_slice() {
+        ["v1", "account"] => Ok(account_object(call.account_id)),
+        ["v1", "events"] => events::list_v1(call),
+        ["v1", "events", id] => events::retrieve(call, "event", id),
+        ["v2", "core", "events"] => events::list_v2(call),
+        ["v2", "core", "events", id] => events::retrieve(call, "v2.core.event", id),
+        ["v2", "core", "event_destinations"] => events::destinations(call, None),
+        ["v2", "core", "event_destinations", id] => events::destinations(call, Some(id)),
+        ["v1", "checkout", "sessions", id, "line_items"] => {
+            list_entries(call, expand::line_items(account, account.find_kind("checkout.session", id)?.value))
+        }
+        ["v1", "invoices", id, "lines"] => {
+            list_entries(call, entries(&account.find_kind("invoice", id)?.value["lines"]))
+        }
+        ["v1", "subscription_items"] => {
+            let id = call.query.require("subscription")?;
+            let subscription = account.find_kind("subscription", &id).map_err(Refusal::in_parameter)?;
+            list_entries(call, entries(&expand::owned(&subscription)["items"]))
+        }
+        ["v1", "entitlements", "active_entitlements"] => {
+            let id = call.query.require("customer")?;
+            let entitlements = account.entitlements.get(&id).cloned();
+            if entitlements.is_none() {
+                account.find_kind("customer", &id).map_err(Refusal::in_parameter)?;
+            }
+            list_entries(call, entitlements.unwrap_or_default())
+        }
+        _ => collection(call),
+    }
+}
+
+fn collection(mut call: Call<'_>) -> Result<String, Refusal> {
+    for (kind, name) in COLLECTIONS {
+        let Some(rest) = call.path.strip_prefix("/v1/").and_then(|path| path.strip_prefix(name)) else { continue };
+        if rest.is_empty() {
+            return list(call, kind);
+        }
+        if let Some(id) = rest.strip_prefix('/').filter(|id| !id.contains('/')) {
+            let expand = call.query.take_list("expand");
+            call.query.finish()?;
+            return Ok(render(call.account, &[call.account.find_kind(kind, id)?], &expand)?.concat());
+        }
+    }
+    Err(Refusal::new(404, format!("Unrecognized request URL (GET: {}).", call.path)))
+}
+
+fn list(mut call: Call<'_>, kind: &str) -> Result<String, Refusal> {
+    let query = &mut call.query;
+    let (page, expand) = (query.take_page()?, list_expansions(query)?);
+    let created = query.take_created(|text| text.parse().ok())?;
+    let names = FILTERS.iter().filter(|(filtered, _)| *filtered == kind).flat_map(|(_, names)| *names);
+    let filters: Vec<_> =
+        names.filter_map(|name| Some((name.replace('[', ".").replace(']', ""), query.take(name)?))).collect();
+    let status = if kind == "subscription" { query.take("status") } else { Some("all".into()) };
+    let subscription = if kind == "invoice" { query.take("subscription") } else { None };
+    call.query.finish()?;
+
+    let (found, has_more) = call.account.list(kind, &page, |found| {
+        let of_subscription = || found.text("parent.subscription_details.subscription").or(found.text("subscription"));
+        created.contains(&found.created)
+            && found.value["deleted"] != true
+            && has_status(found, status.as_deref())
+            && filters.iter().all(|(path, wanted)| found.text(path).as_ref() == Some(wanted))
+            && (subscription.is_none() || subscription == of_subscription())
+    })?;
+    Ok(list_body(call.path, &render(call.account, &found, &expand)?, has_more))
+}
+
+fn has_status(subscription: &Found<'_>, wanted: Option<&str>) -> bool {
+    let status = &subscription.value["status"];
+    match wanted {
+        Some("all") => true,
+        Some("ended") => status == "canceled" || status == "incomplete_expired",
+        Some(wanted) => status == wanted,
+        None => status != "canceled",
+    }
+}
+
+/// A page of a list that belongs to one object, in that list's own order.
+fn list_entries(mut call: Call<'_>, mut entries: Vec<Value>) -> Result<String, Refusal> {
+    let (page, expand) = (call.query.take_page()?, list_expansions(&mut call.query)?);
+    call.query.finish()?;
+    let index = |id: &str| {
+        entries.iter().position(|entry| entry["id"] == id).ok_or_else(|| Refusal::missing("object", id).in_parameter())
+    };
+    let onwards = |start: usize| (start..entries.len().min(start + page.limit), start + page.limit < entries.len());
+    let (range, has_more) = match &page.cursor {
+        Cursor::None => onwards(0),
+        Cursor::After(id) => onwards(index(id)? + 1),
+        Cursor::Before(id) => index(id).map(|end| (end.saturating_sub(page.limit)..end, end > page.limit))?,
+    };
+    let mut texts = Vec::new();
+    for entry in &mut entries[range] {
+        expand::expand_all(call.account, entry, &expand)?;
+        texts.push(entry.to_string());
+    }
+    Ok(list_body(call.path, &texts, has_more))
+}
+
+/// A list's expansions, as paths from each of its objects.
+fn list_expansions(query: &mut Query) -> Result<Vec<String>, Refusal> {
+    let from_object = |path: String| match path.strip_prefix("data.") {
+        Some(rest) => Ok(rest.to_owned()),
+        None => Err(Refusal::invalid(format!("This property cannot be expanded ({path}). Try 'data.{path}'."))),
+    };
+    query.take_list("expand").into_iter().map(from_object).collect()
+}
+
+pub(super) fn list_body(path: &str, objects: &[String], has_more: bool) -> String {
+    format!(r#"{{"object":"list","data":[{}],"has_more":{has_more},"url":{}}}"#, objects.join(","), json!(path))
+}
+
+fn account_object(id: &str) -> String {
+    json!({
+        "id": id,
+        "object": "account",
+        "business_profile": {"name": "Example Shop", "url": "https://shop.example.com"},
+        "charges_enabled": true,
+        "country": "GB",
+        "default_currency": "usd",
+        "details_submitted": true,
+        "email": "owner@example.com",
+        "payouts_enabled": true,
+        "settings": {"dashboard": {"display_name": "Example Shop", "timezone": "Etc/UTC"}},
+        "type": "standard",
+    })
+    .to_string()
+}
