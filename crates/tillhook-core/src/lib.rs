@@ -2,3 +2,9 @@
 
 pub mod secret;
 pub mod signature;
+
+mod digest;
+pub mod envelope;
+pub mod fact;
+mod json;
+pub mod ledger;

@@ -1,0 +1,185 @@
+//! Typed access to a Stripe object. A field of the wrong type is flagged and reads as absent.
+
+use std::cell::RefCell;
+
+use super::{Rules, position::Moment};
+use crate::{
+    envelope::is_name,
+    fact::{Address, Metadata, Shipping},
+    json::Json,
+};
+
+/// Enough to show what is wrong with an event, however many of its lines are.
+const MAX_FLAGS: usize = 8;
+
+/// Every field name that the ledger reads, at any depth.
+#[rustfmt::skip]
+pub(super) fn wanted(name: &str) -> bool {
+    matches!(
+        name,
+        "actionable" | "address" | "amount" | "amount_due" | "amount_received" | "amount_refunded" | "amount_total"
+            | "attempt_count" | "billing_reason" | "cancel_at" | "cancel_at_period_end" | "charge" | "charges" | "city"
+            | "client_reference_id" | "code" | "collected_information" | "country" | "created" | "currency"
+            | "current_period_end" | "customer" | "customer_account" | "customer_details" | "customer_email" | "data"
+            | "decline_code" | "deleted" | "description" | "due_by" | "email" | "end" | "ended_at" | "entitlements"
+            | "evidence_details" | "feature" | "fraud_type" | "has_more" | "id" | "items" | "last_payment_error"
+            | "latest_charge" | "latest_invoice" | "line1" | "line2" | "line_items" | "lines" | "lookup_key" | "message"
+            | "metadata" | "mode" | "name" | "object" | "parent" | "payment_intent" | "payment_method"
+            | "payment_status" | "period" | "phone" | "plan" | "postal_code" | "previous_attributes" | "price"
+            | "product" | "quantity" | "reason" | "receipt_email" | "refunds" | "related_object" | "shipping"
+            | "shipping_details" | "start" | "state" | "status" | "subscription" | "subscription_details"
+    )
+}
+
+/// Why the ledger couldn't use some or all of a payload. A flag names fields and never quotes personal data.
+#[derive(Default)]
+pub(super) struct Flags(RefCell<Vec<String>>);
+
+impl Flags {
+    pub fn add(&self, flag: String) {
+        let mut flags = self.0.borrow_mut();
+        if flags.len() < MAX_FLAGS && !flags.contains(&flag) {
+            flags.push(flag);
+        }
+    }
+
+    pub fn into_vec(self) -> Vec<String> {
+        self.0.into_inner()
+    }
+}
+
+/// An object, with all that is known of how it came.
+#[derive(Clone, Copy)]
+pub(super) struct Source<'a> {
+    pub object: Fields<'a>,
+    /// The event's `previous_attributes`.
+    pub previous: &'a Json<'a>,
+    pub moment: Moment<'a>,
+    /// The second of an event that says that a payment failed, which the object alone doesn't show.
+    pub failed_at: Option<i64>,
+    pub rules: &'a Rules,
+}
+
+impl Source<'_> {
+    /// Applies `parse` to the object as it was before the event, if the event says.
+    pub fn before<T>(&self, parse: impl FnOnce(Fields) -> Option<T>) -> Option<T> {
+        let Json::Object(_) = self.previous else { return None };
+        let mut before = self.object.json.clone();
+        before.undo(self.previous);
+        parse(Fields::new(&before, &Flags::default()))
+    }
+}
+
+/// An object whose fields are reached by dotted paths.
+#[derive(Clone, Copy)]
+pub(super) struct Fields<'a> {
+    json: &'a Json<'a>,
+    /// The path to the object, for flags.
+    within: &'static str,
+    flags: &'a Flags,
+}
+
+impl<'a> Fields<'a> {
+    pub fn new(json: &'a Json<'a>, flags: &'a Flags) -> Self {
+        Fields { json, within: "", flags }
+    }
+
+    pub fn flag(&self, path: &str, problem: &str) {
+        let dot = if self.within.is_empty() { "" } else { "." };
+        self.flags.add(format!("`{}{dot}{path}` {problem}", self.within));
+    }
+
+    /// Flags a value that the ledger has no rule for, and gives up on the object.
+    pub fn unknown<T>(&self, path: &str) -> Option<T> {
+        self.flag(path, &format!("is `{}`, which grants nothing", self.word(path).unwrap_or_default()));
+        None
+    }
+
+    fn at(&self, path: &str) -> &'a Json<'a> {
+        debug_assert!(path.split('.').all(wanted), "{path} is not parsed");
+        path.split('.').fold(self.json, Json::get)
+    }
+
+    fn typed<T>(&self, path: &str, problem: &str, convert: impl FnOnce(&'a Json<'a>) -> Option<T>) -> Option<T> {
+        let json = Some(self.at(path)).filter(|json| !matches!(json, Json::Null))?;
+        convert(json).or_else(|| {
+            self.flag(path, problem);
+            None
+        })
+    }
+
+    /// Reads a field that Stripe always sends, and flags its absence.
+    pub fn required<T>(&self, path: &str, read: impl FnOnce(&Self, &str) -> Option<T>) -> Option<T> {
+        if matches!(self.at(path), Json::Null) {
+            self.flag(path, "is missing");
+        }
+        read(self, path)
+    }
+
+    pub fn text(&self, path: &str) -> Option<String> {
+        self.typed(path, "is not text", Json::text).filter(|text| !text.is_empty()).map(str::to_owned)
+    }
+
+    /// A status or the like, which is safe to store as text and to show.
+    pub fn word(&self, path: &str) -> Option<&'a str> {
+        self.typed(path, "is not a plain word", |json| json.text().filter(|text| is_name(text)))
+    }
+
+    /// An id, or that of an expanded object.
+    pub fn id(&self, path: &str) -> Option<String> {
+        let id = |json: &'a Json| json.text().or(json.get("id").text()).filter(|id| is_name(id));
+        self.typed(path, "is not an id", id).map(str::to_owned)
+    }
+
+    pub fn integer(&self, path: &str) -> Option<i64> {
+        self.typed(path, "is not a whole number", Json::integer)
+    }
+
+    pub fn is_true(&self, path: &str) -> bool {
+        self.typed(path, "is not true or false", Json::boolean).unwrap_or(false)
+    }
+
+    pub fn object(&self, path: &'static str) -> Option<Fields<'a>> {
+        let read = |json| matches!(json, &Json::Object(_)).then_some(Fields { json, within: path, ..*self });
+        self.typed(path, "is not an object", read)
+    }
+
+    pub fn list(&self, path: &'static str) -> Option<impl Iterator<Item = Fields<'a>> + use<'a>> {
+        let read = |json: &'a Json| if let Json::List(entries) = json { Some(entries) } else { None };
+        let flags = self.flags;
+        Some(self.typed(path, "is not a list", read)?.iter().map(move |json| Fields { json, within: path, flags }))
+    }
+
+    /// The customer, which is an account for those who model customers so.
+    pub fn customer(&self) -> Option<String> {
+        self.id("customer").or_else(|| self.id("customer_account"))
+    }
+
+    pub fn metadata(&self, path: &'static str) -> Metadata {
+        let Some(Fields { json: Json::Object(entries), .. }) = self.object(path) else { return Metadata::new() };
+        let text = |value: &Json| match value {
+            Json::Integer(number) => Some(number.to_string()),
+            other => other.text().map(str::to_owned),
+        };
+        entries.iter().filter_map(|(key, value)| Some((key.to_string(), text(value)?))).collect()
+    }
+
+    pub fn shipping(&self, path: &'static str) -> Option<Shipping> {
+        let shipping = self.object(path)?;
+        let address = Address {
+            line1: shipping.text("address.line1"),
+            line2: shipping.text("address.line2"),
+            city: shipping.text("address.city"),
+            state: shipping.text("address.state"),
+            postal_code: shipping.text("address.postal_code"),
+            country: shipping.text("address.country"),
+        };
+        Some(Shipping { name: shipping.text("name"), phone: shipping.text("phone"), address })
+            .filter(|shipping| *shipping != Shipping::default())
+    }
+}
+
+/// The value of the first of `keys` that has one.
+pub(super) fn reference(metadata: &Metadata, keys: &[String]) -> Option<String> {
+    keys.iter().filter_map(|key| metadata.get(key)).find(|value| !value.is_empty()).cloned()
+}

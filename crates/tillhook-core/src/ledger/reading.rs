@@ -1,0 +1,176 @@
+//! Reads a stored event: what it is about, where it stands, and what it tells the ledger.
+
+use super::{
+    Observation, Position, Read, Rules,
+    fields::{self, Fields, Flags, Source},
+    observation::Subject,
+    position::Moment,
+    reads::Target,
+};
+use crate::{
+    envelope::{Envelope, is_name},
+    json::{self, Json},
+};
+
+/// The types of snapshot event that the ledger reads.
+pub const EVENT_TYPES: &[&str] = &[
+    "charge.dispute.closed",
+    "charge.dispute.created",
+    "charge.dispute.funds_reinstated",
+    "charge.dispute.funds_withdrawn",
+    "charge.dispute.updated",
+    "charge.refund.updated",
+    "charge.refunded",
+    "charge.succeeded",
+    "charge.updated",
+    "checkout.session.async_payment_failed",
+    "checkout.session.async_payment_succeeded",
+    "checkout.session.completed",
+    "checkout.session.expired",
+    "customer.created",
+    "customer.subscription.created",
+    "customer.subscription.deleted",
+    "customer.subscription.paused",
+    "customer.subscription.pending_update_applied",
+    "customer.subscription.pending_update_expired",
+    "customer.subscription.resumed",
+    "customer.subscription.trial_will_end",
+    "customer.subscription.updated",
+    "customer.updated",
+    "entitlements.active_entitlement_summary.updated",
+    "invoice.created",
+    "invoice.deleted",
+    "invoice.finalized",
+    "invoice.marked_uncollectible",
+    "invoice.paid",
+    "invoice.payment_failed",
+    "invoice.payment_succeeded",
+    "invoice.updated",
+    "invoice.voided",
+    "payment_intent.amount_capturable_updated",
+    "payment_intent.canceled",
+    "payment_intent.payment_failed",
+    "payment_intent.processing",
+    "payment_intent.succeeded",
+    "radar.early_fraud_warning.created",
+    "radar.early_fraud_warning.updated",
+    "refund.created",
+    "refund.failed",
+    "refund.updated",
+];
+
+/// Whether the ledger reads events of this type: one of [`EVENT_TYPES`], or its thin form.
+pub fn reads_type(kind: &str) -> bool {
+    EVENT_TYPES.binary_search(&snapshot_type(kind)).is_ok()
+}
+
+fn snapshot_type(kind: &str) -> &str {
+    kind.strip_prefix("v1.").unwrap_or(kind)
+}
+
+fn target(resource: &str) -> Option<Target> {
+    Some(match resource {
+        "checkout.session" => Target::Session,
+        "payment_intent" => Target::Intent,
+        "charge" => Target::Charge,
+        "refund" | "charge.refund" => Target::Refund,
+        "charge.dispute" => Target::Dispute,
+        "radar.early_fraud_warning" => Target::Warning,
+        "customer.subscription" => Target::Subscription,
+        "invoice" => Target::Invoice,
+        "customer" => Target::Customer,
+        "entitlements.active_entitlement_summary" => Target::Entitlements,
+        _ => return None,
+    })
+}
+
+/// What an event is about and what it says.
+#[derive(Clone, Debug)]
+pub struct Reading {
+    /// The id of the object that it carries or names.
+    pub object: Option<String>,
+    /// The id of its customer.
+    pub customer: Option<String>,
+    /// Its customer, else its PaymentIntent, else its object, else its own id.
+    pub lane: String,
+    /// What else a search should find it by: an e-mail address in lower case, references, the payment that it is part of.
+    pub terms: Vec<String>,
+    /// Its place among the events of its object.
+    pub position: Position,
+    /// What it tells the ledger, if anything.
+    pub observation: Option<Observation>,
+    /// Why the ledger can't read some or all of it. A flag names fields and never quotes personal data.
+    pub flags: Vec<String>,
+}
+
+/// Reads an event of any type. What can't be read is flagged.
+pub fn read(envelope: &Envelope, body: &[u8], rules: &Rules) -> Reading {
+    json::with(body, fields::wanted, |event| read_json(envelope, event, rules))
+        .unwrap_or_else(|| read_json(envelope, &Json::Null, rules))
+}
+
+fn read_json(envelope: &Envelope, event: &Json, rules: &Rules) -> Reading {
+    let (resource, action) = snapshot_type(&envelope.kind).rsplit_once('.').unwrap_or_default();
+    let target = target(resource);
+    let data = event.get("data");
+    let json = if envelope.thin { event.get("related_object") } else { data.get("object") };
+    let flags = Flags::default();
+    let source = Source {
+        object: Fields::new(json, &flags),
+        previous: data.get("previous_attributes"),
+        moment: Moment { second: envelope.created, event: Some(&envelope.id), action },
+        failed_at: action.ends_with("payment_failed").then_some(envelope.created),
+        rules,
+    };
+    let rank = source.moment.rank(0, u8::from(action == "deleted"));
+    let (subject, position) = if envelope.thin {
+        (target.and_then(|target| signal(target, &source)), Position::thin(rank))
+    } else {
+        // Types that the ledger doesn't read are parsed too, so that all events of an object are ranked alike.
+        let subject = target.and_then(|target| Subject::parse(target, &source));
+        let position = subject.as_ref().and_then(Subject::position);
+        (subject, position.unwrap_or(Position::new(rank, None)))
+    };
+    if envelope.created == 0 {
+        flags.add("the event's `created` is not a time, so it counts as the oldest".into());
+    }
+
+    // What follows serves lanes and search, where an odd field is no fault.
+    let ignored = Flags::default();
+    let fields = Fields::new(json, &ignored);
+    let object = fields.id("id");
+    let customer = if resource == "customer" { object.clone() } else { fields.customer() };
+    let payment = if resource == "payment_intent" { object.clone() } else { fields.id("payment_intent") };
+    let lane = customer.as_ref().or(payment.as_ref()).or(object.as_ref()).unwrap_or(&envelope.id).clone();
+    let mut terms = terms(fields, rules);
+    terms.extend(payment.filter(|id| *id != lane && Some(id) != object.as_ref()));
+
+    let is_read = reads_type(&envelope.kind);
+    let observation = subject.filter(|_| is_read).map(|subject| Observation::of_event(&envelope.id, subject));
+    let flags = if is_read { flags.into_vec() } else { Vec::new() };
+    Reading { object, customer, lane, terms, position, observation, flags }
+}
+
+/// A thin event only says which object to read.
+fn signal(target: Target, source: &Source) -> Option<Subject> {
+    let Some(read) = source.object.id("id").and_then(|id| Read::new(target, &id)) else {
+        source
+            .object
+            .flag("related_object.id", "names nothing to read: have Stripe send this type as a snapshot event");
+        return None;
+    };
+    Some(Subject::Signal(Read { failed_at: source.failed_at, ..read }))
+}
+
+fn terms(object: Fields, rules: &Rules) -> Vec<String> {
+    let paths = ["customer_details.email", "customer_email", "receipt_email", "email"];
+    let email = paths.into_iter().find_map(|path| object.text(path)).map(|email| email.trim().to_lowercase());
+    let metadata = object.metadata("metadata");
+    let references = [&rules.order_reference_keys, &rules.access_reference_keys];
+    let references = references.map(|keys| fields::reference(&metadata, keys));
+    let found = [email, object.text("client_reference_id")].into_iter().chain(references);
+    let mut terms: Vec<_> = found.flatten().filter(|term| is_name(term)).collect();
+    terms.sort_unstable();
+    terms.dedup();
+    terms
+}

@@ -1,0 +1,180 @@
+//! What the ledger asks Stripe for.
+
+use std::{fmt, str::FromStr};
+
+use crate::envelope::is_name;
+
+/// What an event or a read is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(super) enum Target {
+    Session,
+    /// The Checkout Sessions of a PaymentIntent.
+    SessionsOf,
+    Intent,
+    Charge,
+    Refund,
+    Dispute,
+    Warning,
+    Subscription,
+    Invoice,
+    Customer,
+    /// The active entitlements of a customer.
+    Entitlements,
+}
+
+impl Target {
+    const ALL: [Target; 11] = {
+        use Target::*;
+        [Session, SessionsOf, Intent, Charge, Refund, Dispute, Warning, Subscription, Invoice, Customer, Entitlements]
+    };
+
+    /// Its lasting name in a stored read, and its collection in Stripe's API.
+    fn names(self) -> (&'static str, &'static str) {
+        match self {
+            Target::Session => ("session", "/v1/checkout/sessions"),
+            Target::SessionsOf => ("sessions_of", "/v1/checkout/sessions"),
+            Target::Intent => ("payment_intent", "/v1/payment_intents"),
+            Target::Charge => ("charge", "/v1/charges"),
+            Target::Refund => ("refund", "/v1/refunds"),
+            Target::Dispute => ("dispute", "/v1/disputes"),
+            Target::Warning => ("warning", "/v1/radar/early_fraud_warnings"),
+            Target::Subscription => ("subscription", "/v1/subscriptions"),
+            Target::Invoice => ("invoice", "/v1/invoices"),
+            Target::Customer => ("customer", "/v1/customers"),
+            Target::Entitlements => ("entitlements", "/v1/entitlements/active_entitlements"),
+        }
+    }
+}
+
+/// A question for Stripe's API. Equal reads have equal text, such as `subscription:sub_123`.
+///
+/// Make its [`request`](Self::request), complete its [`list`](Self::list), and fold
+/// [`Observation::reply`](super::Observation::reply) or [`Observation::no_reply`](super::Observation::no_reply).
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Read {
+    pub(super) target: Target,
+    pub(super) id: String,
+    /// The second of a thin event that says that a payment failed, which the object won't show.
+    pub(super) failed_at: Option<i64>,
+    pub(super) quiet: bool,
+}
+
+/// A GET to make of Stripe's API.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Request {
+    /// A fixed path, with at most an id of letters, digits, `_` and `-` in it. No URL in a payload is ever used.
+    pub path: String,
+    /// The query's names and values, not yet encoded.
+    pub query: Vec<(&'static str, String)>,
+}
+
+/// A list in a reply that may have more pages.
+///
+/// If it says `has_more`, replace its `data` with that of all the pages of `request`, and make `has_more` false.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PagedList {
+    /// Where the list is in the reply, as a JSON Pointer.
+    pub pointer: &'static str,
+    /// The request for its first page. Later pages add `starting_after`.
+    pub request: Request,
+}
+
+/// Text that is not that of a [`Read`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("not a read that this version can ask of Stripe")]
+pub struct UnknownRead;
+
+impl Read {
+    pub(super) fn new(target: Target, id: &str) -> Option<Read> {
+        let is_safe = is_name(id) && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+        is_safe.then(|| Read { target, id: id.to_owned(), failed_at: None, quiet: false })
+    }
+
+    /// A Checkout Session with its line items, unless `id` can't be one's.
+    pub fn session(id: &str) -> Option<Read> {
+        Read::new(Target::Session, id).filter(|_| id.starts_with("cs_"))
+    }
+
+    /// A subscription with all its items, unless `id` is unsafe in a path.
+    pub fn subscription(id: &str) -> Option<Read> {
+        Read::new(Target::Subscription, id)
+    }
+
+    /// A customer, for the reference in its metadata, unless `id` is unsafe in a path.
+    pub fn customer(id: &str) -> Option<Read> {
+        Read::new(Target::Customer, id)
+    }
+
+    /// A customer's active entitlements, unless `id` is unsafe in a path.
+    pub fn entitlements(customer: &str) -> Option<Read> {
+        Read::new(Target::Entitlements, customer)
+    }
+
+    /// The id of the object asked about.
+    pub fn object(&self) -> &str {
+        &self.id
+    }
+
+    /// What to request.
+    pub fn request(&self) -> Request {
+        let collection = self.target.names().1;
+        let (one, id) = (format!("{collection}/{}", self.id), self.id.clone());
+        match self.target {
+            Target::Session => Request { path: one, query: vec![("expand[]", "line_items".into())] },
+            Target::SessionsOf => {
+                let query = vec![("payment_intent", id), ("expand[]", "data.line_items".into())];
+                Request { path: collection.into(), query }
+            }
+            Target::Entitlements => Request::page(collection.into(), Some(("customer", id))),
+            _ => Request { path: one, query: Vec::new() },
+        }
+    }
+
+    /// The list in the reply that must be whole.
+    pub fn list(&self) -> Option<PagedList> {
+        let nested = |name| Request::page(format!("{}/{name}", self.request().path), None);
+        let (pointer, request) = match self.target {
+            Target::Session => ("/line_items", nested("line_items")),
+            Target::Invoice => ("/lines", nested("lines")),
+            Target::Subscription => {
+                ("/items", Request::page("/v1/subscription_items".into(), Some(("subscription", self.id.clone()))))
+            }
+            Target::Entitlements => ("", self.request()),
+            _ => return None,
+        };
+        Some(PagedList { pointer, request })
+    }
+}
+
+impl Request {
+    /// Asks for the largest page that Stripe gives.
+    fn page(path: String, filter: Option<(&'static str, String)>) -> Request {
+        Request { path, query: filter.into_iter().chain([("limit", "100".into())]).collect() }
+    }
+}
+
+impl fmt::Display for Read {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}:{}", self.target.names().0, self.id)?;
+        if let Some(second) = self.failed_at {
+            write!(f, ":failed={second}")?;
+        }
+        f.write_str(if self.quiet { ":quiet" } else { "" })
+    }
+}
+
+impl FromStr for Read {
+    type Err = UnknownRead;
+
+    fn from_str(text: &str) -> Result<Read, UnknownRead> {
+        let (text, quiet) =
+            text.strip_suffix(":quiet").filter(|it| it.contains(':')).map_or((text, false), |it| (it, true));
+        let (text, failed_at) = match text.split_once(":failed=") {
+            Some((text, second)) => (text, Some(second.parse().or(Err(UnknownRead))?)),
+            None => (text, None),
+        };
+        let (name, id) = text.split_once(':').ok_or(UnknownRead)?;
+        let target = Target::ALL.into_iter().find(|target| target.names().0 == name).ok_or(UnknownRead)?;
+        Ok(Read { failed_at, quiet, ..Read::new(target, id).ok_or(UnknownRead)? })
+    }
+}
