@@ -1,4 +1,5 @@
 //! The crate's integration tests.
+#![cfg(test)]
 
 mod fake;
 mod sample;
