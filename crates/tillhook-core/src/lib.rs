@@ -8,3 +8,5 @@ pub mod envelope;
 pub mod fact;
 mod json;
 pub mod ledger;
+pub mod pattern;
+pub mod retry;
