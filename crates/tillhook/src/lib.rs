@@ -1,1 +1,29 @@
 //! A Stripe webhook inbox, billing ledger and delivery engine.
+
+#[cfg(feature = "admin")]
+pub mod admin;
+mod apply;
+mod clock;
+mod deliver;
+mod engine;
+mod handler;
+mod pacer;
+mod receive;
+mod settings;
+mod status;
+mod store;
+mod tls;
+
+pub use clock::Clock;
+pub use engine::{Engine, EngineError};
+pub use handler::{Handler, Message, Outcome};
+pub use receive::{Answer, Rejection};
+pub use settings::{Destination, Endpoint, Filter, Mode, Settings, SettingsError, Signing, Source, Takes, Target};
+pub use status::{DeliveryCounts, DestinationState, DestinationStatus, Status};
+pub use store::{OpenError, Store, StoreError, deliveries::DeliveryState};
+pub use tillhook_core::{
+    ledger::Rules,
+    retry::Retry,
+    secret::{ApiKey, FactsSecret, SigningSecret},
+};
+pub use tokio_util::sync::CancellationToken;

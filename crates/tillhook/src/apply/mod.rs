@@ -1,0 +1,135 @@
+//! Apply: fold stored events into the ledger. One transaction writes the new state, the facts that follow from it, the
+//! deliveries owed, and the mark that the event is applied.
+
+pub(crate) mod fold;
+mod record;
+
+use std::{
+    ops::Range,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use record::{Prepared, Work};
+use tillhook_core::ledger::{self, Position, Reading, Rules};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    Engine,
+    clock::{Millis, duration},
+    engine::{POLL, Trouble},
+    store::{
+        StoreError,
+        apply::{Backlog, Unapplied},
+        codec,
+        driver::Access,
+    },
+};
+
+/// What one step of apply found.
+pub(crate) enum Progress {
+    Applied,
+    /// There was nothing to do. The earliest timer is this far off.
+    Idle(Option<Millis>),
+}
+
+impl Engine {
+    pub(crate) async fn apply_until(&self, stop: &CancellationToken) {
+        let mut trouble = Trouble::new("apply");
+        while !stop.is_cancelled() {
+            let began = Instant::now();
+            let step = stop.run_until_cancelled(self.apply_once()).await;
+            let (rest, until_event) = match step.map(|step| trouble.watch(step)) {
+                None => break,
+                Some(Ok(Progress::Applied)) => (self.inner.pacer.rest_after(&self.inner.inbox, began.elapsed()), false),
+                Some(Ok(Progress::Idle(timer))) => (timer.map_or(POLL, duration).min(POLL), true),
+                Some(Err(pause)) => (pause, false),
+            };
+            if rest > Duration::ZERO {
+                tokio::select! {
+                    () = tokio::time::sleep(rest) => {}
+                    () = self.inner.inbox.stored(), if until_event => {}
+                    () = stop.cancelled() => {}
+                }
+            }
+        }
+    }
+
+    /// Applies one batch of events and timers.
+    pub(crate) async fn apply_once(&self) -> Result<Progress, StoreError> {
+        let Backlog { events, timers, next_timer_in } = self.inner.store.backlog().await?;
+        if events.is_empty() && timers.is_empty() {
+            return Ok(Progress::Idle(next_timer_in));
+        }
+        let settings = self.settings();
+        let preparing = tokio::task::spawn_blocking(move || {
+            let events = events.into_iter().map(|event| prepare(event, &settings.rules));
+            Arc::new(
+                events.map(|event| Work::Event(Box::new(event))).chain(timers.into_iter().map(Work::Timer)).collect(),
+            )
+        });
+        let batch: Arc<Vec<Work>> = preparing.await.map_err(StoreError::unavailable)?;
+        match self.commit(&batch, 0..batch.len(), None).await {
+            Err(StoreError::Data(_)) => self.commit_singly(&batch).await,
+            other => other,
+        }
+        .map(|()| Progress::Applied)
+    }
+
+    /// Finds the work that the ledger can't take, so that it hurts only itself.
+    async fn commit_singly(&self, batch: &Arc<Vec<Work>>) -> Result<(), StoreError> {
+        for at in 0..batch.len() {
+            match self.commit(batch, at..at + 1, None).await {
+                Err(StoreError::Data(cause)) => self.commit(batch, at..at + 1, Some(cause)).await?,
+                other => other?,
+            }
+        }
+        Ok(())
+    }
+
+    async fn commit(
+        &self,
+        batch: &Arc<Vec<Work>>,
+        part: Range<usize>,
+        failure: Option<String>,
+    ) -> Result<(), StoreError> {
+        let (batch, settings) = (batch.clone(), self.settings());
+        let recorded = self.inner.store.transact(Access::Exclusive, async move |tx| {
+            record::record(&tx, &batch[part], &settings.rules, failure.as_deref()).await
+        });
+        self.announce(&recorded.await?);
+        Ok(())
+    }
+
+    /// Tells the log, the workers and waiting readers what a committed transaction recorded.
+    pub(crate) fn announce(&self, recorded: &record::Recorded) {
+        for flag in &recorded.flags {
+            tracing::warn!(id = flag.event_id, reason = flag.detail, "event flagged");
+        }
+        for fact in &recorded.facts {
+            tracing::debug!(id = fact.id, kind = fact.kind(), object = fact.object(), "fact recorded");
+        }
+        recorded.destinations.iter().for_each(|destination| self.wake(destination));
+        self.inner.ledger_changed.notify_waiters();
+    }
+}
+
+/// Reads an event before the transaction opens. One that can't be read is flagged, and forwarded in a lane of its own.
+fn prepare(mut event: Unapplied, rules: &Rules) -> Prepared {
+    let body = codec::unpack(&event.packed.take().unwrap_or_default()).map_err(|error| error.to_string());
+    let reading = body.and_then(|body| {
+        catch_unwind(AssertUnwindSafe(|| ledger::read(&event.envelope, &body, rules)))
+            .map_err(|_| "a bug in tillhook caused a panic while it was read".to_owned())
+    });
+    let reading = reading.unwrap_or_else(|cause| Reading {
+        object: None,
+        customer: None,
+        lane: event.envelope.id.clone(),
+        terms: Vec::new(),
+        position: Position { rank: 0, link: Vec::new() },
+        observation: None,
+        flags: vec![cause],
+    });
+    Prepared { event, reading }
+}

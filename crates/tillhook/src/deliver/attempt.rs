@@ -1,0 +1,181 @@
+//! One call to a destination.
+
+use std::{error::Error, panic::AssertUnwindSafe, time::Duration};
+
+use futures_util::FutureExt;
+use http::{
+    HeaderMap, HeaderValue, StatusCode,
+    header::{CONTENT_TYPE, RETRY_AFTER},
+};
+use jiff::{Timestamp, fmt::rfc2822};
+use tillhook_core::signature;
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::Outlet;
+use crate::{Endpoint, Engine, Handler, Message, Outcome, Signing, Target, clock::Millis, clock::millis};
+
+/// Enough of a reply for an error message and the top of a stack trace.
+const KEPT_REPLY_BYTES: usize = 1024;
+
+/// What an attempt's result means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Class {
+    Accepted,
+    /// Any answer but those below, or a timeout.
+    Failed,
+    /// 502, 503 or a connection that broke: the app is probably down, but this delivery may be the cause.
+    Gateway,
+    /// No connection, or 429: never the delivery's fault.
+    Away,
+    /// Not now, for a reason that says nothing about the destination's health.
+    Postponed,
+    /// It can never succeed.
+    Refused,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Reply {
+    pub class: Class,
+    pub status: Option<u16>,
+    /// How long the destination asked us to wait.
+    pub retry_after: Option<Millis>,
+    /// The start of what the app said, which may hold personal data, or else why it said nothing.
+    pub text: String,
+}
+
+impl Reply {
+    pub fn new(class: Class, text: impl Into<String>) -> Self {
+        let mut text = text.into();
+        text.truncate(text.floor_char_boundary(KEPT_REPLY_BYTES));
+        Self { class, status: None, retry_after: None, text }
+    }
+
+    pub fn postponed(by: Duration, why: &str) -> Self {
+        Self { retry_after: Some(millis(by)), ..Self::new(Class::Postponed, why) }
+    }
+
+    /// Words for the log, which hold nothing that an app wrote.
+    pub fn summary(&self, target: &Target) -> String {
+        match (self.status, target) {
+            (Some(status), _) => format!("HTTP {status}"),
+            (None, Target::Http(_)) => self.text.clone(),
+            (None, Target::Handler(_)) => "the handler did not finish it".to_owned(),
+        }
+    }
+}
+
+impl Outlet {
+    pub(super) async fn attempt(&self, engine: &Engine, message: Message, is_fact: bool) -> Reply {
+        let limit = self.destination.timeout;
+        match (&self.destination.target, &self.client) {
+            (Target::Http(endpoint), Some(client)) => match headers(engine, endpoint, &message, is_fact) {
+                Some(headers) => {
+                    let request = client.post(endpoint.url.clone()).headers(headers).body(message.body);
+                    post(request, limit, engine.clock().now()).await
+                }
+                // During a rolling deploy another instance may have the secret.
+                None => Reply::postponed(self.destination.retry.first, "this instance has no secret to sign it with"),
+            },
+            (Target::Handler(handler), _) => call(handler, message, limit).await,
+            (Target::Http(_), None) => unreachable!("`Outlet::new` makes a client for each endpoint"),
+        }
+    }
+}
+
+fn headers(engine: &Engine, endpoint: &Endpoint, message: &Message, is_fact: bool) -> Option<HeaderMap> {
+    let (now, mut headers) = (engine.clock().now().as_second(), endpoint.headers.clone());
+    headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json; charset=utf-8"));
+    let (name, signature) = match (&endpoint.signing, is_fact) {
+        (Signing::Facts(secret), true) => {
+            headers.insert("webhook-id", message.id.parse().ok()?);
+            headers.insert("webhook-timestamp", now.into());
+            ("webhook-signature", signature::sign_fact(&message.id, &message.body, secret, now))
+        }
+        (Signing::Events(secret), false) => {
+            ("stripe-signature", signature::sign(&message.body, std::slice::from_ref(secret), now))
+        }
+        (Signing::Source, false) => (
+            "stripe-signature",
+            signature::sign(&message.body, &engine.settings().source_named(&message.source)?.secrets, now),
+        ),
+        _ => return None,
+    };
+    headers.insert(name, signature.try_into().ok()?);
+    if message.superseded {
+        headers.insert("tillhook-superseded", HeaderValue::from_static("true"));
+    }
+    Some(headers)
+}
+
+async fn post(request: reqwest::RequestBuilder, limit: Duration, now: Timestamp) -> Reply {
+    let deadline = Instant::now() + limit;
+    let mut response = match timeout_at(deadline, request.send()).await {
+        Ok(Ok(response)) => response,
+        Ok(Err(error)) if error.is_connect() => {
+            return Reply::new(Class::Away, format!("can't connect: {}", root_cause(&error)));
+        }
+        Ok(Err(error)) => return Reply::new(Class::Gateway, format!("no answer: {}", root_cause(&error))),
+        Err(_) => return timed_out(limit),
+    };
+    let class = match response.status() {
+        status if status.is_success() => Class::Accepted,
+        StatusCode::TOO_MANY_REQUESTS => Class::Away,
+        StatusCode::BAD_GATEWAY | StatusCode::SERVICE_UNAVAILABLE => Class::Gateway,
+        _ => Class::Failed,
+    };
+    let retry_after = response.headers().get(RETRY_AFTER).and_then(|value| retry_after(value.to_str().ok()?, now));
+    // The status decides, so a body that is long, slow or cut short changes nothing.
+    let mut text = Vec::new();
+    while text.len() < KEPT_REPLY_BYTES
+        && let Ok(Ok(Some(chunk))) = timeout_at(deadline, response.chunk()).await
+    {
+        text.extend_from_slice(&chunk[..chunk.len().min(KEPT_REPLY_BYTES)]);
+    }
+    Reply { status: Some(response.status().as_u16()), retry_after, ..Reply::new(class, String::from_utf8_lossy(&text)) }
+}
+
+async fn call(handler: &Handler, message: Message, limit: Duration) -> Reply {
+    match timeout(limit, AssertUnwindSafe(handler.call(message)).catch_unwind()).await {
+        Ok(Ok(Outcome::Done)) => Reply::new(Class::Accepted, ""),
+        Ok(Ok(Outcome::Retry(why))) => Reply::new(Class::Failed, why),
+        Ok(Ok(Outcome::RetryLater(wait))) => Reply::postponed(wait, "the handler asked to wait"),
+        Ok(Ok(Outcome::GiveUp(why))) => Reply::new(Class::Refused, why),
+        Ok(Err(panic)) => {
+            let why = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+            Reply::new(Class::Failed, format!("the handler panicked: {}", why.unwrap_or("no message")))
+        }
+        Err(_) => timed_out(limit),
+    }
+}
+
+fn timed_out(limit: Duration) -> Reply {
+    Reply::new(Class::Failed, format!("no answer within {limit:?}"))
+}
+
+/// The innermost error says what happened, and unlike the outermost it doesn't quote the URL, which may hold a secret.
+fn root_cause(error: &reqwest::Error) -> String {
+    std::iter::successors(error.source(), |cause| (*cause).source())
+        .last()
+        .map_or("unknown".to_owned(), ToString::to_string)
+}
+
+/// `Retry-After` is a number of seconds or a date.
+fn retry_after(value: &str, now: Timestamp) -> Option<Millis> {
+    let until = |date: Timestamp| (date.as_millisecond() - now.as_millisecond()).max(0);
+    let seconds = value.trim().parse().ok().map(|seconds| millis(Duration::from_secs(seconds)));
+    seconds.or_else(|| rfc2822::DateTimeParser::new().parse_timestamp(value).ok().map(until))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retry_after_is_seconds_or_a_date() {
+        let now = "2027-01-02T10:00:00Z".parse().unwrap();
+        assert_eq!(retry_after("120", now), Some(120_000));
+        assert_eq!(retry_after("Sat, 02 Jan 2027 10:00:30 GMT", now), Some(30_000));
+        assert_eq!(retry_after("Sat, 02 Jan 2027 09:00:00 GMT", now), Some(0));
+        assert_eq!(retry_after("-1", now), None);
+    }
+}

@@ -1,0 +1,66 @@
+//! Deliver: lease due deliveries, call the destination outside any transaction, and settle the result.
+
+mod attempt;
+pub(crate) mod health;
+mod supersede;
+pub(crate) mod turn;
+mod worker;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use health::Health;
+use tokio::sync::Notify;
+pub(crate) use worker::Until;
+
+use crate::{
+    Destination, Target,
+    clock::{Millis, millis},
+    store::exchange::Claim,
+    tls,
+};
+
+/// An attempt may start this long after its claim.
+const START_WITHIN: Millis = 5_000;
+/// What is left of a lease after the last attempt has timed out, to settle in.
+const SETTLE_WITHIN: Millis = 5_000;
+
+/// A destination as this instance runs it.
+pub(crate) struct Outlet {
+    pub destination: Destination,
+    client: Option<reqwest::Client>,
+    /// Outlives a change of settings.
+    live: Arc<Live>,
+}
+
+#[derive(Default)]
+struct Live {
+    health: Mutex<Health>,
+    owed: Notify,
+}
+
+impl Outlet {
+    pub fn new(destination: Destination, before: Option<&Self>) -> reqwest::Result<Self> {
+        let client = match &destination.target {
+            Target::Http(endpoint) => Some(tls::http_client(&endpoint.url)?),
+            Target::Handler(_) => None,
+        };
+        Ok(Self { destination, client, live: before.map(|before| before.live.clone()).unwrap_or_default() })
+    }
+
+    pub fn health(&self) -> MutexGuard<'_, Health> {
+        self.live.health.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Says that a delivery has become due.
+    pub fn wake(&self) {
+        self.live.owed.notify_one();
+    }
+
+    pub fn claim(self: &Arc<Self>, lanes: usize, probe: bool) -> Claim {
+        let (outlet, lease) = (self.clone(), START_WITHIN + millis(self.destination.timeout) + SETTLE_WITHIN);
+        let topics = Box::new(move |delivery: &_| {
+            supersede::topics(&outlet.destination, delivery).into_iter().map(|(_, topic)| topic).collect()
+        });
+        Claim { lanes, lease, probe, topics }
+    }
+}

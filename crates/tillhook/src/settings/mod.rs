@@ -1,0 +1,117 @@
+//! What an engine is told: its sources, its destinations and the ledger's rules.
+
+mod destination;
+mod filter;
+mod source;
+
+use std::{collections::HashSet, time::Duration};
+
+pub use destination::{Destination, Endpoint, Signing, Target};
+pub use filter::{Filter, Takes};
+pub use source::{Mode, Source};
+use tillhook_core::ledger::Rules;
+use url::Url;
+
+/// Names appear in URLs, metric labels and every stored row.
+const MAX_NAME_CHARS: usize = 64;
+
+/// Everything about an engine that can change while it runs.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Settings {
+    /// The Stripe accounts that send events.
+    pub sources: Vec<Source>,
+    /// The consumers of events and facts.
+    pub destinations: Vec<Destination>,
+    /// How the ledger finds references and treats overdue subscriptions.
+    pub rules: Rules,
+    /// The largest event, in bytes. 4 MiB by default.
+    pub max_body: usize,
+    /// How long bodies and other personal data are kept. 90 days by default.
+    pub keep_bodies: Duration,
+    /// Where alerts are posted.
+    pub alert_url: Option<Url>,
+    /// How long an outage or failing signatures last before an alert. One minute by default.
+    pub alert_after: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            sources: Vec::new(),
+            destinations: Vec::new(),
+            rules: Rules::default(),
+            max_body: 4 << 20,
+            keep_bodies: Duration::from_secs(90 * 86_400),
+            alert_url: None,
+            alert_after: Duration::from_secs(60),
+        }
+    }
+}
+
+/// A setting that can't work.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}: {problem}", key.join("."))]
+pub struct SettingsError {
+    /// The path to the setting, as a config file spells it: `["destinations", "app", "timeout"]`.
+    pub key: Vec<String>,
+    /// What is wrong and how to mend it. Never holds a secret.
+    pub problem: String,
+}
+
+/// One table of settings under check.
+struct Section<'a>(&'a [&'a str]);
+
+impl Section<'_> {
+    fn require(&self, holds: bool, key: &str, problem: &str) -> Result<(), SettingsError> {
+        let key = self.0.iter().chain([&key]).map(|part| (*part).to_owned());
+        if holds { Ok(()) } else { Err(SettingsError { key: key.collect(), problem: problem.to_owned() }) }
+    }
+}
+
+impl Settings {
+    /// Adds a source.
+    #[must_use]
+    pub fn source(mut self, source: Source) -> Self {
+        self.sources.push(source);
+        self
+    }
+
+    /// Adds a destination.
+    #[must_use]
+    pub fn destination(mut self, destination: Destination) -> Self {
+        self.destinations.push(destination);
+        self
+    }
+
+    /// Finds the first setting that can't work. An engine does this by itself before it uses the settings.
+    pub fn check(&self) -> Result<(), SettingsError> {
+        let top = Section(&[]);
+        top.require(!self.sources.is_empty(), "sources", "add a source: without one no event can arrive")?;
+        top.require(self.max_body > 0, "max_body", "must be above zero; the default is 4MiB")?;
+        top.require(self.alert_url.as_ref().is_none_or(is_http), "alert_url", "must begin with http:// or https://")?;
+        check_names("sources", self.sources.iter().map(|source| &source.name))?;
+        check_names("destinations", self.destinations.iter().map(|destination| &destination.name))?;
+        self.sources.iter().try_for_each(Source::check)?;
+        self.destinations.iter().try_for_each(|destination| destination.check(self))
+    }
+
+    pub(crate) fn source_named(&self, name: &str) -> Option<&Source> {
+        self.sources.iter().find(|source| source.name == name)
+    }
+}
+
+fn check_names<'a>(table: &str, names: impl Iterator<Item = &'a String>) -> Result<(), SettingsError> {
+    let (section, mut seen) = (Section(&[table]), HashSet::new());
+    for name in names {
+        let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+        let fits = (1..=MAX_NAME_CHARS).contains(&name.len());
+        section.require(plain && fits, name, "a name is 1 to 64 letters, digits, hyphens and underscores")?;
+        section.require(seen.insert(name), name, "this name is used twice; rename one of them")?;
+    }
+    Ok(())
+}
+
+fn is_http(url: &Url) -> bool {
+    matches!(url.scheme(), "http" | "https")
+}

@@ -1,0 +1,219 @@
+//! The rows that apply reads and writes, other than the ledger's own.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use tillhook_core::{
+    envelope::Envelope,
+    fact::Fact,
+    ledger::{Key, Position},
+};
+
+use super::{
+    MessageKey, Store, StoreError,
+    accept::Reach,
+    codec,
+    driver::{Access, Tx},
+    value::{FromRow, Row, from_columns, params},
+};
+use crate::clock::Millis;
+
+/// Large enough to spread a transaction's fixed cost, and small enough that Stripe's events wait only a few
+/// milliseconds for SQLite's writer.
+const BATCH: usize = 256;
+/// A packed body above this size is large. Nearly all are under 2 KB.
+pub(super) const SMALL_BODY_BYTES: usize = 8 << 10;
+/// Bounds a batch's memory.
+const LARGE_PER_BATCH: usize = 8;
+
+/// An event that awaits apply.
+pub(crate) struct Unapplied {
+    pub seq: i64,
+    pub source: String,
+    pub received_at: Millis,
+    pub reach: Reach,
+    pub envelope: Envelope,
+    pub packed: Option<Vec<u8>>,
+}
+
+impl FromRow for Unapplied {
+    fn from_row(row: &mut Row) -> Result<Self, StoreError> {
+        let (seq, source, received_at, reach, packed) = row.take()?;
+        let (id, kind, thin, created) = row.take()?;
+        let (account, context, api_version) = row.take()?;
+        let envelope = Envelope { id, kind, thin, created, livemode: None, account, context, api_version };
+        Ok(Self { seq, source, received_at, reach, envelope, packed })
+    }
+}
+
+/// A ledger row whose `wake_at` has come.
+pub(crate) struct Timer {
+    pub source: String,
+    pub account: Option<String>,
+    pub key: Key,
+    seq: i64,
+}
+from_columns!(Timer: source, account, key, seq);
+
+impl FromRow for Key {
+    fn from_row(row: &mut Row) -> Result<Self, StoreError> {
+        let (kind, id): (String, String) = row.take()?;
+        Ok(Self { kind: kind.parse().map_err(|_| StoreError::data("a ledger row's kind is unknown"))?, id })
+    }
+}
+
+/// The next batch for apply.
+pub(crate) struct Backlog {
+    pub events: Vec<Unapplied>,
+    pub timers: Vec<Timer>,
+    /// How long until the earliest timer.
+    pub next_timer_in: Option<Millis>,
+}
+
+impl Store {
+    pub(crate) async fn backlog(&self) -> Result<Backlog, StoreError> {
+        self.transact(Access::Read, async |tx| {
+            let (events, more) = oldest_unapplied(&tx).await?;
+            let earliest = "SELECT wake_at FROM ledger WHERE wake_at IS NOT NULL ORDER BY wake_at LIMIT 1";
+            let Some(earliest) = tx.first::<Millis>(earliest, &[]).await? else {
+                return Ok(Backlog { events, timers: Vec::new(), next_timer_in: None });
+            };
+            let now = tx.now().await?;
+            // A timer gives some event time to arrive, so it doesn't overtake one that arrived in time.
+            let horizon = events.last().filter(|_| more).map_or(now, |last| last.received_at);
+            let due = "SELECT source, nullif(account, ''), kind, id, seq FROM ledger
+                       WHERE wake_at <= ?1 ORDER BY wake_at LIMIT ?2";
+            let timers = if earliest <= horizon { tx.query(due, &params![horizon, BATCH]).await? } else { Vec::new() };
+            Ok(Backlog { events, timers, next_timer_in: Some(earliest - now) })
+        })
+        .await
+    }
+}
+
+/// A batch of events, and whether more may lie behind it.
+async fn oldest_unapplied(tx: &Tx) -> Result<(Vec<Unapplied>, bool), StoreError> {
+    let sql = "SELECT seq, source, received_at, reach, CASE WHEN length(body) <= ?1 THEN body END,
+                   id, kind, thin, created, nullif(account, ''), context, api_version
+               FROM (SELECT event AS next FROM unapplied ORDER BY event LIMIT ?2) AS batch
+               JOIN events ON seq = next LEFT JOIN bodies ON event = next ORDER BY next";
+    let mut events: Vec<Unapplied> = tx.query(sql, &params![SMALL_BODY_BYTES, BATCH]).await?;
+    let too_many = events.iter().enumerate().filter(|(_, event)| event.packed.is_none()).nth(LARGE_PER_BATCH);
+    let end = too_many.map_or(BATCH, |(at, _)| at);
+    events.truncate(end);
+    for event in events.iter_mut().filter(|event| event.packed.is_none()) {
+        event.packed = packed_body(tx, MessageKey::event(event.seq)).await?;
+    }
+    let more = events.len() == end;
+    Ok((events, more))
+}
+
+/// An event's or a fact's packed body, unless it was pruned or erased.
+pub(crate) async fn packed_body(tx: &Tx, message: MessageKey) -> Result<Option<Vec<u8>>, StoreError> {
+    let sql = if message.is_fact() {
+        "SELECT body FROM facts WHERE seq = ?1"
+    } else {
+        "SELECT body FROM bodies WHERE event = ?1"
+    };
+    Ok(tx.first::<Option<Vec<u8>>>(sql, &params![message.0.abs()]).await?.flatten())
+}
+
+/// Marks events as applied, and gives those that no other instance had applied meanwhile.
+pub(crate) async fn take_unapplied(tx: &Tx, seqs: Vec<i64>) -> Result<HashSet<i64>, StoreError> {
+    let sql = "DELETE FROM unapplied WHERE event = ?1 RETURNING event";
+    Ok(tx.query_each::<i64, 1>(sql, seqs.into_iter().map(|seq| params![seq])).await?.into_iter().collect())
+}
+
+/// Stops a timer that can't be fired.
+pub(crate) fn disarm(tx: &Tx, timer: &Timer) -> Result<(), StoreError> {
+    tx.execute("UPDATE ledger SET wake_at = NULL WHERE seq = ?1", &params![timer.seq])
+}
+
+/// Records the facts whose ids are new, and gives them with their keys.
+pub(crate) async fn record_facts(
+    tx: &Tx,
+    facts: Vec<Fact>,
+    now: Millis,
+) -> Result<Vec<(MessageKey, Fact)>, StoreError> {
+    let pack = |fact| codec::pack(&serde_json::to_vec(fact).map_err(StoreError::data)?);
+    let bodies = facts.iter().map(pack).collect::<Result<Vec<_>, _>>()?;
+    let rows = facts.iter().zip(&bodies).map(|(fact, body)| {
+        params![
+            &fact.id,
+            &fact.source,
+            fact.account.as_deref().unwrap_or_default(),
+            fact.kind(),
+            fact.object(),
+            now,
+            body
+        ]
+    });
+    let sql = "INSERT INTO facts (id, source, account, kind, object, recorded_at, body)
+               VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT DO NOTHING RETURNING id, seq";
+    let recorded = tx.query_each::<(String, i64), 7>(sql, rows.collect::<Vec<_>>()).await?;
+    let mut seqs: HashMap<_, _> = recorded.into_iter().collect();
+    Ok(facts.into_iter().filter_map(|fact| Some((MessageKey::fact(seqs.remove(&fact.id)?), fact))).collect())
+}
+
+/// An event or a fact, with everything that leads to it.
+pub(crate) struct Filed<'a> {
+    pub key: MessageKey,
+    pub source: &'a str,
+    pub account: Option<&'a str>,
+    pub lane: &'a str,
+    /// The object or topic whose state it tells, and how late a state that is.
+    pub place: Option<(&'a str, &'a Position)>,
+    pub terms: &'a [String],
+}
+
+/// Enters messages in `history` and `mentions`.
+pub(crate) fn file(tx: &Tx, messages: &[Filed<'_>]) -> Result<(), StoreError> {
+    tx.execute_each(
+        "INSERT INTO history (object, source, account, rank, message, link) VALUES (?1, ?2, ?3, ?4, ?5, ?6)",
+        messages.iter().filter_map(|one| {
+            let (object, position) = one.place?;
+            Some(params![object, one.source, one.account.unwrap_or_default(), position.rank, one.key.0, &position.link])
+        }),
+    )?;
+    let mentions = messages.iter().flat_map(|one| {
+        let terms = one.terms.iter().map(String::as_str).chain([one.lane]);
+        terms.filter(|term| one.place.is_none_or(|(object, _)| object != *term)).map(|term| (term, one.key.0))
+    });
+    tx.execute_each(
+        "INSERT INTO mentions (term, message) VALUES (?1, ?2) ON CONFLICT DO NOTHING",
+        mentions.collect::<BTreeSet<_>>().into_iter().map(|(term, message)| params![term, message]),
+    )
+}
+
+/// Why an event needs a person's attention.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum FlagCode {
+    /// The ledger can't read or use it.
+    Unusable,
+    /// It is of another API release than its source expects.
+    OtherRelease,
+    /// It is a connected account's, and no destination takes that account.
+    AccountNotTaken,
+}
+
+impl FlagCode {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Unusable => "unusable",
+            Self::OtherRelease => "other_release",
+            Self::AccountNotTaken => "account_not_taken",
+        }
+    }
+}
+
+pub(crate) struct Flag {
+    pub event: i64,
+    pub event_id: String,
+    pub code: FlagCode,
+    pub detail: String,
+}
+
+pub(crate) fn flag(tx: &Tx, flags: &[Flag], now: Millis) -> Result<(), StoreError> {
+    tx.execute_each(
+        "INSERT INTO flags (event, code, detail, flagged_at) VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO NOTHING",
+        flags.iter().map(|flag| params![flag.event, flag.code.as_str(), &flag.detail, now]),
+    )
+}

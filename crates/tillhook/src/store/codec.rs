@@ -1,0 +1,71 @@
+//! How bodies are stored: a codec number, then that codec's bytes.
+
+use std::{cell::RefCell, io, sync::LazyLock};
+
+use zstd::{
+    bulk::{Compressor, Decompressor},
+    dict::{DecoderDictionary, EncoderDictionary},
+};
+
+use super::StoreError;
+
+/// A zstd frame made with [`DICTIONARY`].
+const ZSTD_WITH_DICTIONARY: u8 = 1;
+/// Text that events and facts have in common. It is part of the stored format: a better one needs a new codec number.
+const DICTIONARY: &[u8] = include_bytes!("dictionary-1.txt");
+/// Stripe waits while this runs, and higher levels gain little once there is a dictionary.
+const LEVEL: i32 = 1;
+
+static FOR_PACKING: LazyLock<EncoderDictionary> = LazyLock::new(|| EncoderDictionary::copy(DICTIONARY, LEVEL));
+static FOR_UNPACKING: LazyLock<DecoderDictionary> = LazyLock::new(|| DecoderDictionary::copy(DICTIONARY));
+
+thread_local! {
+    static PACKER: RefCell<Compressor<'static>> =
+        RefCell::new(Compressor::with_prepared_dictionary(&FOR_PACKING).expect("the built-in dictionary loads"));
+    static UNPACKER: RefCell<Decompressor<'static>> =
+        RefCell::new(Decompressor::with_prepared_dictionary(&FOR_UNPACKING).expect("the built-in dictionary loads"));
+}
+
+pub(crate) fn pack(body: &[u8]) -> Result<Vec<u8>, StoreError> {
+    let frame = PACKER.with_borrow_mut(|packer| packer.compress(body)).map_err(StoreError::data)?;
+    Ok([&[ZSTD_WITH_DICTIONARY][..], &frame].concat())
+}
+
+pub(crate) fn unpack(stored: &[u8]) -> Result<Vec<u8>, StoreError> {
+    let unpacked = match stored.split_first() {
+        Some((&ZSTD_WITH_DICTIONARY, frame)) => unpack_frame(frame),
+        _ => Err(io::Error::other("unknown codec")),
+    };
+    unpacked.map_err(|cause| StoreError::data(format!("a stored body is damaged: {cause}")))
+}
+
+fn unpack_frame(frame: &[u8]) -> io::Result<Vec<u8>> {
+    let size = zstd::zstd_safe::get_frame_content_size(frame).ok().flatten().ok_or(io::ErrorKind::InvalidData)?;
+    let mut body = Vec::new();
+    // A damaged size must be an error, not an abort.
+    body.try_reserve_exact(size.try_into().map_err(io::Error::other)?)?;
+    UNPACKER.with_borrow_mut(|unpacker| unpacker.decompress_to_buffer(frame, &mut body))?;
+    Ok(body)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_bytes_come_back_unchanged() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for size in [0, 1, 5_000, 2 << 20] {
+            let body: Vec<u8> = std::iter::repeat_with(|| rng.u8(..)).take(size).collect();
+            assert_eq!(unpack(&pack(&body).unwrap()).unwrap(), body);
+        }
+    }
+
+    #[test]
+    fn damage_is_an_error() {
+        let stored = pack(b"{\"id\": \"evt_1\"}").unwrap();
+        for damaged in [&[][..], &[9, 1, 2], &stored[..stored.len() - 1]] {
+            assert!(matches!(unpack(damaged), Err(StoreError::Data(_))));
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! Making deliveries, and putting their lanes in the queue.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    StoreError,
+    apply::Filed,
+    driver::Tx,
+    tally::Tallies,
+    value::{FromRow, Row, params},
+};
+use crate::clock::Millis;
+
+/// Where a delivery stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum DeliveryState {
+    /// Due, in flight, or waiting for a retry.
+    Waiting,
+    /// The destination accepted it.
+    Done,
+    /// It used up its attempts, and waits for a person.
+    Dead,
+    /// It was left out, because something newer replaces it.
+    Skipped,
+    /// A person gave it up.
+    Dismissed,
+}
+
+impl DeliveryState {
+    /// Every state.
+    pub const ALL: [Self; 5] = [Self::Waiting, Self::Done, Self::Dead, Self::Skipped, Self::Dismissed];
+
+    /// Its name in the API.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Waiting => "waiting",
+            Self::Done => "done",
+            Self::Dead => "dead",
+            Self::Skipped => "skipped",
+            Self::Dismissed => "dismissed",
+        }
+    }
+}
+
+impl FromRow for DeliveryState {
+    fn from_row(row: &mut Row) -> Result<Self, StoreError> {
+        let name: String = row.take()?;
+        Self::ALL.into_iter().find(|state| state.as_str() == name).ok_or_else(|| StoreError::data("unknown state"))
+    }
+}
+
+/// Makes a delivery for each pair of a destination and a message, due now. Needs [`super::driver::Access::Exclusive`].
+pub(crate) fn owe<'a>(
+    tx: &Tx,
+    owed: &[(&'a str, &Filed<'_>)],
+    now: Millis,
+    tallies: &mut Tallies<'a>,
+) -> Result<(), StoreError> {
+    tx.execute_each(
+        "INSERT INTO deliveries (destination, lane, message, object, rank, link, owed_at, due_at)
+         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?7)",
+        owed.iter().map(|&(destination, message)| {
+            let (object, position) = message.place.unzip();
+            let (rank, link) = position.map_or((0, &[][..]), |position| (position.rank, &position.link));
+            params![destination, message.lane, message.key.0, object, rank, link, now]
+        }),
+    )?;
+    owed.iter().for_each(|&(destination, _)| tallies.add(DeliveryState::Waiting.as_str(), destination, 1));
+    queue_lanes(tx, owed.iter().map(|&(destination, message)| (destination, message.lane)).collect(), now)
+}
+
+/// Makes lanes due now, and locks them in key order. A leased lane finds its new work when it is settled.
+pub(crate) fn queue_lanes(tx: &Tx, lanes: BTreeSet<(&str, &str)>, now: Millis) -> Result<(), StoreError> {
+    tx.execute_each(
+        "INSERT INTO lanes (destination, lane, due_at) VALUES (?1, ?2, ?3) ON CONFLICT (destination, lane)
+         DO UPDATE SET due_at = excluded.due_at WHERE lanes.token IS NULL AND lanes.due_at > excluded.due_at",
+        lanes.into_iter().map(|(destination, lane)| params![destination, lane, now]),
+    )
+}

@@ -1,0 +1,46 @@
+//! How a store fails.
+
+use super::migrate::FORMAT;
+
+/// A store operation that didn't succeed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum StoreError {
+    /// The database is away, full or too slow. The same operation may succeed later.
+    #[error("the database is unavailable: {0}")]
+    Unavailable(String),
+    /// Something about the data itself was wrong, so trying again won't help.
+    #[error("the database refused the data: {0}")]
+    Data(String),
+}
+
+impl StoreError {
+    pub(crate) fn unavailable(cause: impl ToString) -> Self {
+        Self::Unavailable(cause.to_string())
+    }
+
+    pub(crate) fn data(cause: impl ToString) -> Self {
+        Self::Data(cause.to_string())
+    }
+}
+
+/// Why a store can't be opened. No variant holds a password.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum OpenError {
+    /// The path or URL itself is wrong.
+    #[error("{0}")]
+    Location(String),
+    /// A SQLite file serves one process.
+    #[error("another tillhook is already serving {0}; stop it first, or use PostgreSQL to run several instances")]
+    InUse(String),
+    /// The file or schema belongs to another program.
+    #[error("this database holds tables that are not tillhook's; give tillhook one of its own")]
+    Foreign,
+    /// The database was written by a later release.
+    #[error("the database has format {0}, and this tillhook knows only up to {FORMAT}; upgrade tillhook")]
+    Newer(i64),
+    /// The database didn't answer.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}

@@ -1,0 +1,198 @@
+//! Leasing due lanes, with all that their attempts need.
+
+use std::collections::HashMap;
+
+use tillhook_core::ledger::Position;
+
+use super::Mark;
+use crate::{
+    clock::Millis,
+    store::{
+        MessageKey, StoreError,
+        apply::SMALL_BODY_BYTES,
+        driver::Tx,
+        value::{FromRow, Row, from_columns, params},
+    },
+};
+
+/// One busy customer gets this many deliveries for each trip to the store.
+const PER_LEASE: usize = 16;
+/// Enough to order the events that one object has in one second.
+const PEERS: usize = 16;
+/// How far back from the newest delivery a probe looks for one that hasn't been tried.
+const FRESH_WITHIN: i64 = 1000;
+
+/// What a worker asks for.
+pub(crate) struct Claim {
+    pub lanes: usize,
+    pub lease: Millis,
+    /// Prefer a lane with a delivery that was never tried.
+    pub probe: bool,
+    /// The topics whose marks decide whether a delivery is skipped.
+    pub topics: Box<Topics>,
+}
+
+type Topics = dyn Fn(&Delivery) -> Vec<String> + Send + Sync;
+
+#[derive(Debug, Default)]
+pub(crate) struct Claimed {
+    pub leases: Vec<Lease>,
+    /// How long until another lane is due, if any is.
+    pub next_in: Option<Millis>,
+}
+
+/// The right to make attempts in one lane.
+#[derive(Debug)]
+pub(crate) struct Lease {
+    pub lane: String,
+    pub token: i64,
+    /// How many leases in a row ended without a settlement.
+    pub lapses: u32,
+    /// Those that are due, oldest first.
+    pub deliveries: Vec<Delivery>,
+    pub marks: HashMap<String, Mark>,
+}
+
+/// A leased delivery.
+#[derive(Debug)]
+pub(crate) struct Delivery {
+    pub id: i64,
+    pub message: MessageKey,
+    pub object: Option<String>,
+    pub position: Position,
+    pub attempts: u32,
+    pub tries: u32,
+    pub owed_at: Millis,
+    pub failed_at: Option<Millis>,
+    pub failed_with: Option<u16>,
+    pub about: About,
+    /// Its packed body, if that is small.
+    pub packed: Option<Vec<u8>>,
+    /// The latest known states of its object, none of them certainly older than its own.
+    pub peers: Vec<Position>,
+}
+
+/// What a delivery's event or fact is.
+#[derive(Debug)]
+pub(crate) struct About {
+    pub id: String,
+    pub kind: String,
+    pub source: String,
+    pub account: String,
+    pub created: i64,
+    pub thin: bool,
+}
+from_columns!(About: id, kind, source, account, created, thin);
+
+impl FromRow for Delivery {
+    fn from_row(row: &mut Row) -> Result<Self, StoreError> {
+        let (id, message, object, position) = row.take()?;
+        let (attempts, tries, owed_at, failed_at, failed_with) = row.take()?;
+        let (about, packed, peers) = (row.take()?, row.take()?, Vec::new());
+        Ok(Self {
+            id,
+            message,
+            object,
+            position,
+            attempts,
+            tries,
+            owed_at,
+            failed_at,
+            failed_with,
+            about,
+            packed,
+            peers,
+        })
+    }
+}
+
+pub(super) async fn claim(tx: &Tx, destination: &str, claim: Claim, now: Millis) -> Result<Claimed, StoreError> {
+    let paused = "SELECT paused FROM destinations WHERE name = ?1";
+    if claim.lanes == 0 {
+        return Ok(Claimed { leases: Vec::new(), next_in: Some(0) });
+    }
+    if tx.first::<bool>(paused, &params![destination]).await? != Some(false) {
+        return Ok(Claimed::default());
+    }
+    let lanes = due_lanes(tx, destination, &claim, now).await?;
+    let token = fastrand::i64(..);
+    tx.execute_each(
+        "UPDATE lanes SET token = ?3, due_at = ?4, lapses = ?5 WHERE destination = ?1 AND lane = ?2",
+        lanes.iter().map(|(lane, lapses)| params![destination, lane, token, now + claim.lease, *lapses]),
+    )?;
+    let deliveries = due_deliveries(tx, destination, &lanes, now).await?;
+    let lease = |((lane, lapses), deliveries)| Lease { lane, token, lapses, deliveries, marks: HashMap::new() };
+    let mut leases: Vec<Lease> = lanes.into_iter().zip(deliveries).map(lease).collect();
+    load_peers(tx, &mut leases).await?;
+    load_marks(tx, destination, &mut leases, &claim).await?;
+
+    let next = "SELECT due_at FROM lanes WHERE destination = ?1 ORDER BY due_at LIMIT 1";
+    let next = if leases.len() == claim.lanes { Some(now) } else { tx.first(next, &params![destination]).await? };
+    Ok(Claimed { leases, next_in: next.map(|due_at| due_at - now) })
+}
+
+/// Each lane with its lapses. A token on a due lane is a lease that was never settled.
+async fn due_lanes(tx: &Tx, destination: &str, claim: &Claim, now: Millis) -> Result<Vec<(String, u32)>, StoreError> {
+    const DUE: &str = "SELECT lane, lapses + CASE WHEN token IS NULL THEN 0 ELSE 1 END FROM lanes
+                       WHERE destination = ?1 AND due_at <= ?2";
+    if claim.probe {
+        // Adding to `destination` keeps the planner on the primary key, away from this destination's whole backlog.
+        let sql = format!(
+            "{DUE} AND lane = (SELECT lane FROM deliveries WHERE id > (SELECT max(id) FROM deliveries) - ?3
+                 AND destination || '' = ?1 AND state = 'waiting' AND tries = 0 ORDER BY id DESC LIMIT 1)
+             FOR UPDATE SKIP LOCKED"
+        );
+        let fresh = tx.query(&sql, &params![destination, now, FRESH_WITHIN]).await?;
+        if !fresh.is_empty() {
+            return Ok(fresh);
+        }
+    }
+    let sql = format!("{DUE} ORDER BY due_at LIMIT ?3 FOR UPDATE SKIP LOCKED");
+    tx.query(&sql, &params![destination, now, claim.lanes]).await
+}
+
+async fn due_deliveries(
+    tx: &Tx,
+    destination: &str,
+    lanes: &[(String, u32)],
+    now: Millis,
+) -> Result<Vec<Vec<Delivery>>, StoreError> {
+    let sql =
+        "SELECT d.id, d.message, d.object, d.rank, d.link, d.attempts, d.tries, d.owed_at, d.failed_at, d.failed_with,
+                   coalesce(e.id, f.id), coalesce(e.kind, f.kind), coalesce(e.source, f.source),
+                   coalesce(e.account, f.account), coalesce(e.created, 0), coalesce(e.thin, 0),
+                   CASE WHEN length(b.body) <= ?4 THEN b.body WHEN length(f.body) <= ?4 THEN f.body END
+               FROM deliveries d LEFT JOIN events e ON e.seq = d.message LEFT JOIN bodies b ON b.event = d.message
+                   LEFT JOIN facts f ON f.seq = -d.message
+               WHERE d.destination = ?1 AND d.lane = ?2 AND d.state = 'waiting' AND d.due_at <= ?3
+               ORDER BY d.due_at, d.id LIMIT ?5";
+    let runs: Vec<_> =
+        lanes.iter().map(|(lane, _)| params![destination, lane, now, SMALL_BODY_BYTES, PER_LEASE]).collect();
+    tx.select_each(sql, runs).await
+}
+
+async fn load_peers(tx: &Tx, leases: &mut [Lease]) -> Result<(), StoreError> {
+    let sql = "SELECT rank, link FROM history WHERE object = ?1 AND source = ?2 AND account = ?3 AND rank >= ?4
+               ORDER BY rank DESC LIMIT ?5";
+    let runs = leases.iter().flat_map(|lease| &lease.deliveries);
+    let runs = runs.map(|one| params![&one.object, &one.about.source, &one.about.account, one.position.rank, PEERS]);
+    let found = tx.select_each(sql, runs.collect::<Vec<_>>()).await?;
+    for (delivery, peers) in leases.iter_mut().flat_map(|lease| &mut lease.deliveries).zip(found) {
+        delivery.peers = peers;
+    }
+    Ok(())
+}
+
+async fn load_marks(tx: &Tx, destination: &str, leases: &mut [Lease], claim: &Claim) -> Result<(), StoreError> {
+    let mut wanted: Vec<(usize, String)> = Vec::new();
+    for (at, lease) in leases.iter().enumerate() {
+        wanted.extend(lease.deliveries.iter().flat_map(&claim.topics).map(|topic| (at, topic)));
+    }
+    let sql = "SELECT event, rank, link FROM marks WHERE topic = ?1 AND destination = ?2";
+    let runs: Vec<_> = wanted.iter().map(|(_, topic)| params![topic, destination]).collect();
+    let found: Vec<Vec<Mark>> = tx.select_each(sql, runs).await?;
+    for ((at, topic), mut marks) in wanted.into_iter().zip(found) {
+        leases[at].marks.extend(marks.pop().map(|mark| (topic, mark)));
+    }
+    Ok(())
+}

@@ -1,0 +1,82 @@
+//! A worker's one dealing with the store: settle the leases that it has finished, then claim more.
+
+mod claim;
+mod settle;
+
+use std::sync::Arc;
+
+pub(crate) use claim::{Claim, Claimed, Delivery, Lease};
+pub(crate) use settle::{Attempt, Settled, Settlement};
+use tillhook_core::ledger::Position;
+
+use super::{
+    MessageKey, Store, StoreError,
+    apply::packed_body,
+    driver::Access,
+    tally::Tallies,
+    value::{FromRow, Row, from_columns, params},
+};
+
+/// The event that a destination has accepted on some topic.
+#[derive(Clone, Debug)]
+pub(crate) struct Mark {
+    pub event: MessageKey,
+    pub position: Position,
+}
+from_columns!(Mark: event, position);
+
+impl FromRow for Position {
+    fn from_row(row: &mut Row) -> Result<Self, StoreError> {
+        Ok(Self { rank: row.take()?, link: row.take()? })
+    }
+}
+
+impl Store {
+    /// Settling twice does no harm, so after an error the same settlements can be sent again.
+    pub(crate) async fn exchange(
+        &self,
+        destination: String,
+        settlements: Arc<Vec<Settlement>>,
+        claim: Claim,
+    ) -> Result<Claimed, StoreError> {
+        self.transact(Access::Write, async move |tx| {
+            let (now, mut tallies) = (tx.now().await?, Tallies::default());
+            settle::settle(&tx, &destination, &settlements, now, &mut tallies).await?;
+            let claimed = claim::claim(&tx, &destination, claim, now).await?;
+            tallies.write(&tx)?;
+            Ok(claimed)
+        })
+        .await
+    }
+
+    /// Counts an attempt before it is made, in case it kills the process. Tells whether the lease still holds.
+    pub(crate) async fn charge(&self, destination: String, lease: &Lease, delivery: i64) -> Result<bool, StoreError> {
+        let (lane, token) = (lease.lane.clone(), lease.token);
+        self.transact(Access::Write, async move |tx| {
+            let held =
+                tx.first::<Option<i64>>(settle::LOCK_LANE, &params![&destination, &lane]).await? == Some(Some(token));
+            if held {
+                let sql = "UPDATE deliveries SET attempts = attempts + 1, tries = tries + 1 WHERE id = ?1";
+                tx.execute(sql, &params![delivery])?;
+            }
+            Ok(held)
+        })
+        .await
+    }
+
+    /// Ends the leases that an earlier process left, on a store that only one process can have open.
+    pub(crate) async fn expire_leases(&self) -> Result<(), StoreError> {
+        self.transact(Access::Write, async |tx| {
+            tx.execute(
+                "UPDATE lanes SET due_at = ?1
+                 WHERE destination IN (SELECT name FROM destinations) AND due_at > ?1 AND token IS NOT NULL",
+                &params![tx.now().await?],
+            )
+        })
+        .await
+    }
+
+    pub(crate) async fn packed_body(&self, message: MessageKey) -> Result<Option<Vec<u8>>, StoreError> {
+        self.transact(Access::Read, async move |tx| packed_body(&tx, message).await).await
+    }
+}

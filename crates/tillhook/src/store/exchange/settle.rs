@@ -1,0 +1,121 @@
+//! Writing down how attempts went, and giving lanes back.
+
+use super::Mark;
+use crate::{
+    clock::Millis,
+    store::{StoreError, deliveries::DeliveryState, driver::Tx, tally::Tallies, value::params},
+};
+
+/// Three days of probes would be thousands of rows, so later attempts share this number and only the last is kept.
+const LAST_ATTEMPT_NUMBER: u32 = 50;
+
+pub(super) const LOCK_LANE: &str = "SELECT token FROM lanes WHERE destination = ?1 AND lane = ?2 FOR UPDATE";
+
+/// The end of a lease. With nothing settled, it hands the lane back.
+#[derive(Clone, Debug)]
+pub(crate) struct Settlement {
+    pub lane: String,
+    pub token: i64,
+    pub settled: Vec<Settled>,
+    /// At most one for each topic.
+    pub marks: Vec<(String, Mark)>,
+}
+
+/// A delivery's new state.
+#[derive(Clone, Debug)]
+pub(crate) struct Settled {
+    pub delivery: i64,
+    pub state: DeliveryState,
+    pub attempts: u32,
+    pub tries: u32,
+    /// How long until a waiting delivery is due.
+    pub wait: Millis,
+    pub note: Option<&'static str>,
+    pub attempt: Option<Attempt>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Attempt {
+    pub started_at: Millis,
+    pub took: Millis,
+    pub succeeded: bool,
+    pub status: Option<u16>,
+    pub reply: String,
+}
+
+pub(super) async fn settle<'a>(
+    tx: &Tx,
+    destination: &'a str,
+    settlements: &[Settlement],
+    now: Millis,
+    tallies: &mut Tallies<'a>,
+) -> Result<(), StoreError> {
+    let held = still_held(tx, destination, settlements).await?;
+    let settled: Vec<&Settled> = held.iter().flat_map(|settlement| &settlement.settled).collect();
+    write_results(tx, &settled, now)?;
+    for one in settled.iter().filter(|one| one.state != DeliveryState::Waiting) {
+        tallies.add(DeliveryState::Waiting.as_str(), destination, -1);
+        tallies.add(one.state.as_str(), destination, 1);
+    }
+    // An object's events can lie in two lanes, say before and after it has a customer.
+    let marks: std::collections::BTreeMap<_, _> =
+        held.iter().flat_map(|settlement| &settlement.marks).map(|(topic, mark)| (topic, mark)).collect();
+    tx.execute_each(
+        "INSERT INTO marks (topic, destination, event, rank, link) VALUES (?1, ?2, ?3, ?4, ?5)
+         ON CONFLICT (topic, destination) DO UPDATE SET event = excluded.event, rank = excluded.rank, link = excluded.link",
+        marks.into_iter().map(|(topic, Mark { event, position })| params![topic, destination, event.0, position.rank, &position.link]),
+    )?;
+    release(tx, destination, &held, now).await
+}
+
+/// Locks the lanes in key order, and leaves out the settlements whose lease has passed on.
+async fn still_held<'a>(tx: &Tx, destination: &str, all: &'a [Settlement]) -> Result<Vec<&'a Settlement>, StoreError> {
+    let mut all: Vec<_> = all.iter().collect();
+    all.sort_by_key(|settlement| &settlement.lane);
+    let lanes: Vec<_> = all.iter().map(|settlement| params![destination, &settlement.lane]).collect();
+    let tokens: Vec<Vec<Option<i64>>> = tx.select_each(LOCK_LANE, lanes).await?;
+    Ok(all.into_iter().zip(tokens).filter(|(one, token)| token == &[Some(one.token)]).map(|(one, _)| one).collect())
+}
+
+fn write_results(tx: &Tx, settled: &[&Settled], now: Millis) -> Result<(), StoreError> {
+    tx.execute_each(
+        "UPDATE deliveries SET state = ?2, attempts = ?3, tries = ?4, due_at = ?5, note = ?6, failed_at = ?7, failed_with = ?8
+         WHERE id = ?1",
+        settled.iter().map(|one| {
+            let failure = one.attempt.as_ref().filter(|attempt| !attempt.succeeded);
+            let (at, with) = (failure.map(|it| it.started_at + it.took), failure.and_then(|it| it.status));
+            params![one.delivery, one.state.as_str(), one.attempts, one.tries, now + one.wait, one.note, at, with]
+        }),
+    )?;
+    tx.execute_each(
+        "INSERT INTO attempts (delivery, number, started_at, took_ms, succeeded, status, reply)
+         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT (delivery, number) DO UPDATE SET started_at = excluded.started_at,
+             took_ms = excluded.took_ms, succeeded = excluded.succeeded, status = excluded.status, reply = excluded.reply",
+        settled.iter().filter_map(|one| {
+            let Attempt { started_at, took, succeeded, status, reply } = one.attempt.as_ref()?;
+            let number = one.tries.min(LAST_ATTEMPT_NUMBER);
+            Some(params![one.delivery, number, *started_at, *took, *succeeded, *status, reply])
+        }),
+    )
+}
+
+/// Queues each lane again for its next delivery, or deletes it. The lanes are locked by now, so apply can't add a
+/// delivery that this misses.
+async fn release(tx: &Tx, destination: &str, held: &[&Settlement], now: Millis) -> Result<(), StoreError> {
+    let sql = "SELECT due_at FROM deliveries WHERE destination = ?1 AND lane = ?2 AND state = 'waiting'
+               ORDER BY due_at LIMIT 1";
+    let lanes: Vec<_> = held.iter().map(|settlement| params![destination, &settlement.lane]).collect();
+    let next: Vec<Vec<Millis>> = tx.select_each(sql, lanes).await?;
+    let lanes = || held.iter().zip(&next);
+    tx.execute_each(
+        "UPDATE lanes SET token = NULL, due_at = ?3, lapses = lapses * ?4 WHERE destination = ?1 AND lane = ?2",
+        // Never earlier than now, so that a lane with a long backlog goes to the back of the queue after each turn.
+        lanes().filter_map(|(one, next)| {
+            Some(params![destination, &one.lane, now.max(*next.first()?), one.settled.is_empty()])
+        }),
+    )?;
+    tx.execute_each(
+        "DELETE FROM lanes WHERE destination = ?1 AND lane = ?2",
+        lanes().filter(|(_, next)| next.is_empty()).map(|(one, _)| params![destination, &one.lane]),
+    )
+}

@@ -1,0 +1,179 @@
+-- Written for SQLite; the PostgreSQL driver renames the types. Times are Unix milliseconds, except Stripe's `created`.
+-- An `account` of '' is the source's own.
+
+CREATE TABLE sources (
+    name TEXT PRIMARY KEY,
+    livemode INTEGER NOT NULL,
+    first_started_at INTEGER NOT NULL,
+    api_version TEXT,
+    can_read INTEGER NOT NULL,
+    reread_always INTEGER NOT NULL
+);
+
+CREATE TABLE destinations (
+    name TEXT PRIMARY KEY,
+    -- It is owed only the events after this one.
+    after_event INTEGER NOT NULL,
+    paused INTEGER NOT NULL DEFAULT 0
+);
+
+-- What each instance says a destination takes. Apply honours them all, so a rolling deploy loses no delivery.
+CREATE TABLE filters (
+    destination TEXT NOT NULL,
+    instance INTEGER NOT NULL,
+    rule TEXT NOT NULL,
+    seen_at INTEGER NOT NULL,
+    PRIMARY KEY (destination, instance)
+);
+
+CREATE TABLE events (
+    seq INTEGER PRIMARY KEY,
+    id TEXT NOT NULL,
+    source TEXT NOT NULL,
+    account TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    created INTEGER NOT NULL,
+    received_at INTEGER NOT NULL,
+    thin INTEGER NOT NULL,
+    context TEXT,
+    api_version TEXT,
+    -- What it may cause: see `Reach`.
+    reach INTEGER NOT NULL,
+    -- Stripe's duplicates end here.
+    UNIQUE (id, source)
+);
+
+CREATE TABLE bodies (event INTEGER PRIMARY KEY, body BLOB NOT NULL);
+
+CREATE TABLE unapplied (event INTEGER PRIMARY KEY);
+
+CREATE TABLE flags (
+    event INTEGER NOT NULL,
+    code TEXT NOT NULL,
+    detail TEXT NOT NULL,
+    flagged_at INTEGER NOT NULL,
+    PRIMARY KEY (event, code)
+) WITHOUT ROWID;
+
+-- Each object's events, and each changing thing's facts, in the order of their states.
+CREATE TABLE history (
+    object TEXT NOT NULL,
+    source TEXT NOT NULL,
+    account TEXT NOT NULL,
+    rank INTEGER NOT NULL,
+    -- An event's seq, or a fact's negated.
+    message INTEGER NOT NULL,
+    link BLOB NOT NULL,
+    PRIMARY KEY (object, source, account, rank, message)
+) WITHOUT ROWID;
+
+-- What else leads to an event or a fact: its lane, a reference, an e-mail address.
+CREATE TABLE mentions (
+    term TEXT NOT NULL,
+    -- An event's seq, or a fact's negated.
+    message INTEGER NOT NULL,
+    PRIMARY KEY (term, message)
+) WITHOUT ROWID;
+
+CREATE TABLE ledger (
+    seq INTEGER PRIMARY KEY,
+    id TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    source TEXT NOT NULL,
+    account TEXT NOT NULL,
+    wake_at INTEGER,
+    customer TEXT,
+    -- Set on the rows that lists show.
+    status TEXT,
+    parent TEXT,
+    due_by INTEGER,
+    state BLOB NOT NULL,
+    UNIQUE (id, kind, source, account)
+);
+CREATE INDEX ledger_timers ON ledger (wake_at) WHERE wake_at IS NOT NULL;
+CREATE INDEX ledger_by_customer ON ledger (customer, kind, seq) WHERE customer IS NOT NULL;
+CREATE INDEX ledger_by_status ON ledger (kind, status, seq) WHERE status IS NOT NULL;
+
+CREATE TABLE facts (
+    seq INTEGER PRIMARY KEY,
+    -- Derived from the business key, so this is what records a fact once.
+    id TEXT NOT NULL UNIQUE,
+    source TEXT NOT NULL,
+    account TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    object TEXT NOT NULL,
+    recorded_at INTEGER NOT NULL,
+    body BLOB
+);
+
+CREATE TABLE deliveries (
+    id INTEGER PRIMARY KEY,
+    destination TEXT NOT NULL,
+    lane TEXT NOT NULL,
+    -- An event's seq, or a fact's negated.
+    message INTEGER NOT NULL,
+    -- Its place in `history`, if it has one.
+    object TEXT,
+    rank INTEGER NOT NULL,
+    link BLOB NOT NULL,
+    state TEXT NOT NULL DEFAULT 'waiting',
+    -- The attempts that count towards the limit; `tries` also has those that an outage excused.
+    attempts INTEGER NOT NULL DEFAULT 0,
+    tries INTEGER NOT NULL DEFAULT 0,
+    -- When it was recorded, or last retried by a person.
+    owed_at INTEGER NOT NULL,
+    -- When it is due, or else when it was finished.
+    due_at INTEGER NOT NULL,
+    -- The last failure, and the status code that came with it.
+    failed_at INTEGER,
+    failed_with INTEGER,
+    -- Why it was skipped.
+    note TEXT
+);
+CREATE INDEX deliveries_waiting ON deliveries (destination, lane, due_at, id) WHERE state = 'waiting';
+CREATE INDEX deliveries_unusual ON deliveries (state, id) WHERE state IN ('dead', 'skipped', 'dismissed');
+CREATE INDEX deliveries_by_message ON deliveries (message);
+
+CREATE TABLE attempts (
+    delivery INTEGER NOT NULL,
+    number INTEGER NOT NULL,
+    started_at INTEGER NOT NULL,
+    took_ms INTEGER NOT NULL,
+    succeeded INTEGER NOT NULL,
+    status INTEGER,
+    -- The start of the app's reply, or why there was none.
+    reply TEXT NOT NULL,
+    PRIMARY KEY (delivery, number)
+) WITHOUT ROWID;
+
+-- One row for each lane with waiting deliveries. While it is leased, `due_at` is the lease's end.
+CREATE TABLE lanes (
+    destination TEXT NOT NULL,
+    lane TEXT NOT NULL,
+    due_at INTEGER NOT NULL,
+    token INTEGER,
+    -- How many leases in a row ended without a settlement.
+    lapses INTEGER NOT NULL DEFAULT 0,
+    PRIMARY KEY (destination, lane)
+) WITHOUT ROWID;
+CREATE INDEX lanes_due ON lanes (destination, due_at);
+
+-- What a destination has accepted, as far as `skip_superseded` needs to know.
+CREATE TABLE marks (
+    topic TEXT NOT NULL,
+    destination TEXT NOT NULL,
+    event INTEGER NOT NULL,
+    rank INTEGER NOT NULL,
+    link BLOB NOT NULL,
+    PRIMARY KEY (topic, destination)
+) WITHOUT ROWID;
+
+-- Running counts, so that status costs the same however much is stored.
+CREATE TABLE tallies (
+    name TEXT NOT NULL,
+    -- A source or a destination.
+    subject TEXT NOT NULL,
+    shard INTEGER NOT NULL,
+    total INTEGER NOT NULL,
+    PRIMARY KEY (name, subject, shard)
+) WITHOUT ROWID;

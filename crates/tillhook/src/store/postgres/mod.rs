@@ -1,0 +1,130 @@
+//! The PostgreSQL driver. It keeps no state on a connection between transactions, so PgBouncer can stand in between.
+
+mod address;
+mod dialect;
+mod session;
+
+use std::{sync::Arc, time::Duration};
+
+use deadpool_postgres::{Manager, Pool};
+use futures_util::future::BoxFuture;
+use session::Session;
+use tokio::time::timeout;
+
+use super::{
+    OpenError, StoreError,
+    driver::{Access, Connection, Driver, Job, Output, Statement},
+    migrate,
+};
+
+/// Receiving has connections of its own, so that no other work can keep Stripe waiting for one.
+const ACCEPT_CONNECTIONS: usize = 2;
+/// Small hosted plans allow about 25 connections in all.
+const WORK_CONNECTIONS: usize = 6;
+/// Stripe has had its 503 by then, so the batch makes way for the next.
+const ACCEPT_TIMEOUT: Duration = Duration::from_secs(5);
+/// Longer than any batch takes, even behind a frozen instance's locks. A link that hangs is dropped after this.
+const WORK_TIMEOUT: Duration = Duration::from_secs(15);
+/// A migration may have to rewrite a large table.
+const MIGRATION_TIMEOUT: Duration = Duration::from_secs(3600);
+
+/// What holds for each transaction, whatever the server's defaults:
+/// - a commit is on disk before it is reported;
+/// - a frozen or cut-off instance soon loses its locks;
+/// - every statement walks an index, since the queues' statistics are always out of date.
+const SETTINGS: &str = "
+    SET LOCAL search_path = tillhook;
+    SET LOCAL idle_in_transaction_session_timeout = '5s';
+    SET LOCAL statement_timeout = '15s';
+    SET LOCAL jit = off;
+    SET LOCAL enable_seqscan = off;
+    SET LOCAL enable_bitmapscan = off;
+    SET LOCAL enable_hashjoin = off;
+    SET LOCAL enable_mergejoin = off;
+    SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off';";
+/// The number is "tillhook" in ASCII.
+const EXCLUSIVE: &str = "SELECT pg_advisory_xact_lock(8388354994070515563);";
+
+pub(super) struct Postgres {
+    accepting: Pool,
+    working: Pool,
+}
+
+impl Postgres {
+    pub async fn open(url: &str) -> Result<Self, OpenError> {
+        let (config, tls) = address::parse(url).map_err(OpenError::Location)?;
+        let pool = |size| Pool::builder(Manager::new(config.clone(), tls.clone())).max_size(size).build();
+        let postgres = Self {
+            accepting: pool(ACCEPT_CONNECTIONS).map_err(StoreError::unavailable)?,
+            working: pool(WORK_CONNECTIONS).map_err(StoreError::unavailable)?,
+        };
+        let session = timeout(WORK_TIMEOUT, postgres.begin(Access::Exclusive)).await.map_err(|_| too_slow())??;
+        timeout(MIGRATION_TIMEOUT, upgrade(&session)).await.map_err(|_| too_slow())??;
+        Ok(postgres)
+    }
+
+    async fn begin(&self, access: Access) -> Result<Arc<Session>, StoreError> {
+        let pool = if access == Access::Accept { &self.accepting } else { &self.working };
+        let isolation = if access == Access::Read { "REPEATABLE READ READ ONLY" } else { "READ COMMITTED" };
+        let lock = if access == Access::Exclusive { EXCLUSIVE } else { "" };
+        let session = Session::new(pool.get().await?);
+        session.script(format!("BEGIN ISOLATION LEVEL {isolation}; {SETTINGS} {lock}"));
+        Ok(Arc::new(session))
+    }
+
+    async fn run(&self, access: Access, job: Job) -> Output {
+        let session = self.begin(access).await?;
+        let output = job(session.clone()).await?;
+        session.commit().await?;
+        Ok(output)
+    }
+}
+
+impl Driver for Postgres {
+    fn transact(&self, access: Access, job: Job) -> BoxFuture<'_, Output> {
+        let limit = if access == Access::Accept { ACCEPT_TIMEOUT } else { WORK_TIMEOUT };
+        Box::pin(async move {
+            timeout(limit, self.run(access, job)).await.unwrap_or_else(|_| {
+                // Where one link hangs the idle ones probably do too, and each would cost another timeout.
+                for pool in [&self.accepting, &self.working] {
+                    pool.retain(|_, _| false);
+                }
+                Err(too_slow())
+            })
+        })
+    }
+
+    fn is_shared(&self) -> bool {
+        true
+    }
+}
+
+fn too_slow() -> StoreError {
+    StoreError::unavailable("PostgreSQL did not answer in time")
+}
+
+/// Brings the schema up to date, under the lock that makes instances take turns.
+async fn upgrade(session: &Session) -> Result<(), OpenError> {
+    const TABLES: &str = "SELECT count(*) FROM pg_tables WHERE schemaname = 'tillhook'";
+    let number = async |sql: &str| -> Result<i64, StoreError> {
+        let mut rows = session.query(Statement { sql, params: Vec::new(), width: None }).await?;
+        rows.pop().map_or(Ok(0), |(_, mut row)| row.take())
+    };
+    session.script("SET LOCAL statement_timeout = 0".to_owned());
+    if number(&format!("{TABLES} AND tablename = 'format'")).await? == 0 {
+        if number(TABLES).await? > 0 {
+            return Err(OpenError::Foreign);
+        }
+        // `IF NOT EXISTS` would need the right to make schemas even where an administrator has made ours.
+        if number("SELECT count(*) FROM pg_namespace WHERE nspname = 'tillhook'").await? == 0 {
+            session.script("CREATE SCHEMA tillhook".to_owned());
+        }
+        session.script("CREATE TABLE format (version BIGINT NOT NULL); INSERT INTO format VALUES (0)".to_owned());
+    }
+    let steps = migrate::steps_after(number("SELECT version FROM format").await?)?;
+    if !steps.is_empty() {
+        steps.iter().for_each(|step| session.script(dialect::migration(step)));
+        session.script(format!("{} UPDATE format SET version = {}", include_str!("tuning.sql"), migrate::FORMAT));
+    }
+    Ok(session.commit().await?)
+}

@@ -1,0 +1,187 @@
+//! One transaction on one connection. Statements are sent together, whenever an answer is needed.
+
+use std::{
+    error::Error,
+    sync::{
+        Mutex, PoisonError,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+use deadpool_postgres::{Object, PoolError};
+use futures_util::future::{BoxFuture, join_all};
+use tokio_postgres::types::{ToSql, Type};
+
+use super::dialect;
+use crate::{
+    clock::Millis,
+    store::{
+        StoreError,
+        driver::{Connection, Statement},
+        value::{Param, Row, Value, storable},
+    },
+};
+
+/// Enough that a handful of instances seldom pick the same one.
+const SHARDS: i64 = 16;
+
+type Argument = (Box<dyn ToSql + Send + Sync>, Type);
+
+enum Request {
+    Script(String),
+    Typed(String, Vec<Argument>),
+}
+
+pub(super) struct Session {
+    client: Option<Object>,
+    unsent: Mutex<Vec<Request>>,
+    committed: AtomicBool,
+}
+
+impl Session {
+    pub fn new(client: Object) -> Self {
+        Self { client: Some(client), unsent: Mutex::default(), committed: AtomicBool::new(false) }
+    }
+
+    /// Queues statements that have no arguments.
+    pub fn script(&self, sql: String) {
+        self.queue(Request::Script(sql));
+    }
+
+    /// Sends the last writes with the commit, so that their locks aren't held across a round trip.
+    pub async fn commit(&self) -> Result<(), StoreError> {
+        self.script("COMMIT".to_owned());
+        self.flush().await?;
+        self.committed.store(true, Ordering::Relaxed);
+        Ok(())
+    }
+
+    fn queue(&self, request: Request) {
+        self.unsent.lock().unwrap_or_else(PoisonError::into_inner).push(request);
+    }
+
+    /// Sends everything that is queued, and gives the last request's rows or the first error.
+    ///
+    /// After an error PostgreSQL refuses the rest and turns a commit into a rollback.
+    async fn flush(&self) -> Result<Vec<tokio_postgres::Row>, StoreError> {
+        let requests = std::mem::take(&mut *self.unsent.lock().unwrap_or_else(PoisonError::into_inner));
+        let client = self.client.as_ref().ok_or_else(|| StoreError::unavailable("the connection is closed"))?;
+        // Each request is sent on its future's first poll, and `join_all` first polls them in order.
+        let replies = join_all(requests.iter().map(async |request| match request {
+            Request::Script(sql) => client.batch_execute(sql).await.map(|()| Vec::new()),
+            Request::Typed(sql, arguments) => {
+                let typed: Vec<_> = arguments.iter().map(|(value, kind)| (&**value as _, kind.clone())).collect();
+                client.query_typed(sql, &typed).await
+            }
+        }));
+        Ok(replies.await.into_iter().try_fold(Vec::new(), |_, reply| reply)?)
+    }
+}
+
+impl Drop for Session {
+    /// Closes a connection that may still be in its transaction, which also rolls that back.
+    fn drop(&mut self) {
+        if let Some(client) = self.client.take().filter(|_| !*self.committed.get_mut()) {
+            drop(Object::take(client));
+        }
+    }
+}
+
+impl Connection for Session {
+    fn execute(&self, Statement { sql, params, width }: Statement<'_>) -> Result<(), StoreError> {
+        self.queue(match width {
+            None => Request::Typed(dialect::single(sql), params.iter().map(scalar).collect()),
+            Some(width) => Request::Typed(
+                dialect::repeated(sql, width).ok_or_else(|| StoreError::data("a statement can't be repeated"))?,
+                (0..width).map(|column| array(&params[column..], width)).collect(),
+            ),
+        });
+        Ok(())
+    }
+
+    fn query<'a>(&'a self, statement: Statement<'a>) -> BoxFuture<'a, Result<Vec<(usize, Row)>, StoreError>> {
+        Box::pin(async move {
+            let numbered = statement.width.is_some() && dialect::is_select(statement.sql);
+            self.execute(statement)?;
+            let convert = |found: &tokio_postgres::Row| {
+                let mut row = Row::new((0..found.len()).map(|column| value(found, column)).collect::<Result<_, _>>()?);
+                let run = if numbered { row.take::<u32>()? as usize - 1 } else { 0 };
+                Ok((run, row))
+            };
+            self.flush().await?.iter().map(convert).collect()
+        })
+    }
+
+    fn now(&self) -> BoxFuture<'_, Result<Option<Millis>, StoreError>> {
+        let sql = "SELECT CAST(floor(extract(epoch FROM clock_timestamp()) * 1000) AS BIGINT)";
+        Box::pin(async move {
+            let mut rows = self.query(Statement { sql, params: Vec::new(), width: None }).await?;
+            rows.pop().map(|(_, mut row)| row.take()).transpose()
+        })
+    }
+
+    fn shard(&self) -> i64 {
+        fastrand::i64(0..SHARDS)
+    }
+}
+
+fn owned_text(text: Option<&str>) -> Option<String> {
+    text.map(|text| storable(text).into_owned())
+}
+
+fn scalar(param: &Param<'_>) -> Argument {
+    match *param {
+        Param::Int(value) => (Box::new(value), Type::INT8),
+        Param::Text(value) => (Box::new(owned_text(value)), Type::TEXT),
+        Param::Blob(value) => (Box::new(value.map(<[u8]>::to_vec)), Type::BYTEA),
+    }
+}
+
+/// Every `stride`th of `params` as one array.
+fn array(params: &[Param<'_>], stride: usize) -> Argument {
+    let (mut ints, mut texts, mut blobs) = (Vec::new(), Vec::new(), Vec::new());
+    for param in params.iter().step_by(stride) {
+        match *param {
+            Param::Int(value) => ints.push(value),
+            Param::Text(value) => texts.push(owned_text(value)),
+            Param::Blob(value) => blobs.push(value.map(<[u8]>::to_vec)),
+        }
+    }
+    match params[0] {
+        Param::Int(_) => (Box::new(ints), Type::INT8_ARRAY),
+        Param::Text(_) => (Box::new(texts), Type::TEXT_ARRAY),
+        Param::Blob(_) => (Box::new(blobs), Type::BYTEA_ARRAY),
+    }
+}
+
+fn value(row: &tokio_postgres::Row, column: usize) -> Result<Value, StoreError> {
+    let value = match *row.columns()[column].type_() {
+        Type::INT8 => row.try_get::<_, Option<i64>>(column).map(|value| value.map(Value::Int)),
+        Type::INT4 => row.try_get::<_, Option<i32>>(column).map(|value| value.map(|n| Value::Int(n.into()))),
+        Type::BOOL => row.try_get::<_, Option<bool>>(column).map(|value| value.map(|b| Value::Int(b.into()))),
+        Type::BYTEA => row.try_get::<_, Option<Vec<u8>>>(column).map(|value| value.map(Value::Blob)),
+        _ => row.try_get::<_, Option<String>>(column).map(|value| value.map(Value::Text)),
+    };
+    Ok(value.map_err(StoreError::data)?.unwrap_or(Value::Null))
+}
+
+impl From<tokio_postgres::Error> for StoreError {
+    fn from(error: tokio_postgres::Error) -> Self {
+        // A server error's detail can quote a row, so only its message is kept.
+        let Some(refusal) = error.as_db_error() else {
+            return Self::unavailable(error.source().map_or(error.to_string(), |cause| format!("{error}: {cause}")));
+        };
+        // The classes for cardinality, data, constraints and program limits.
+        let about_data = ["21", "22", "23", "54"].iter().any(|class| refusal.code().code().starts_with(class));
+        if about_data { Self::data(refusal.message()) } else { Self::unavailable(refusal.message()) }
+    }
+}
+
+impl From<PoolError> for StoreError {
+    fn from(error: PoolError) -> Self {
+        match error {
+            PoolError::Backend(cause) => cause.into(),
+            other => Self::unavailable(other),
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! The store's copy of the sources and destinations, which is what apply goes by on every instance.
+
+use std::sync::Arc;
+
+use super::{
+    Store, StoreError,
+    driver::{Access, Tx},
+    value::{from_columns, params},
+};
+use crate::{
+    clock::Millis,
+    settings::{Filter, Settings},
+};
+
+/// How often an instance says again which filters it has.
+pub(crate) const HEARTBEAT_MS: Millis = 10_000;
+/// An instance that is silent for this long is taken to be gone.
+const SILENCE_MS: Millis = 3 * HEARTBEAT_MS;
+
+/// A source, as apply needs it.
+#[derive(Clone, Debug)]
+pub(crate) struct KnownSource {
+    pub name: String,
+    pub livemode: bool,
+    pub api_version: Option<String>,
+    pub can_read: bool,
+    pub reread_always: bool,
+}
+from_columns!(KnownSource: name, livemode, api_version, can_read, reread_always);
+
+/// A destination, as apply needs it.
+#[derive(Debug)]
+pub(crate) struct Route {
+    pub destination: String,
+    pub after_event: i64,
+    /// One for each instance, so there are several only during a rolling deploy.
+    pub filters: Vec<Filter>,
+}
+
+pub(crate) async fn sources(tx: &Tx) -> Result<Vec<KnownSource>, StoreError> {
+    tx.query("SELECT name, livemode, api_version, can_read, reread_always FROM sources", &[]).await
+}
+
+pub(crate) async fn routes(tx: &Tx) -> Result<Vec<Route>, StoreError> {
+    let sql = "SELECT name, after_event, rule FROM destinations JOIN filters ON destination = name ORDER BY name";
+    let mut routes: Vec<Route> = Vec::new();
+    for (destination, after_event, rule) in tx.query::<(String, i64, String)>(sql, &[]).await? {
+        // Applying without it would lose deliveries, so apply has to wait.
+        let filter = serde_json::from_str(&rule).map_err(StoreError::unavailable)?;
+        match routes.last_mut().filter(|route| route.destination == destination) {
+            Some(route) if route.filters.contains(&filter) => {}
+            Some(route) => route.filters.push(filter),
+            None => routes.push(Route { destination, after_event, filters: vec![filter] }),
+        }
+    }
+    Ok(routes)
+}
+
+impl Store {
+    /// Records an instance's sources and destinations. If a source's name has been used in the other mode, it changes
+    /// nothing and gives that name.
+    pub(crate) async fn register(&self, instance: i64, settings: Arc<Settings>) -> Result<Option<String>, StoreError> {
+        let shared = self.is_shared();
+        self.transact(Access::Exclusive, async move |tx| {
+            for known in sources(&tx).await? {
+                if settings.source_named(&known.name).is_some_and(|source| source.is_live() != known.livemode) {
+                    return Ok(Some(known.name));
+                }
+            }
+            let now = tx.now().await?;
+            tx.execute_each(
+                "INSERT INTO sources (name, livemode, first_started_at, api_version, can_read, reread_always)
+                 VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT (name) DO UPDATE SET api_version = excluded.api_version,
+                     can_read = excluded.can_read, reread_always = excluded.reread_always",
+                settings.sources.iter().map(|one| {
+                    params![&one.name, one.is_live(), now, &one.api_version, one.api_key.is_some(), one.reread_always]
+                }),
+            )?;
+            let last_event = tx.first::<i64>("SELECT coalesce(max(seq), 0) FROM events", &[]).await?.unwrap_or(0);
+            tx.execute_each(
+                "INSERT INTO destinations (name, after_event) VALUES (?1, ?2) ON CONFLICT DO NOTHING",
+                settings.destinations.iter().map(|destination| params![&destination.name, last_event]),
+            )?;
+            write_filters(&tx, instance, &settings, now, shared).map(|()| None)
+        })
+        .await
+    }
+
+    /// Says that this instance still has these filters, and forgets those of instances that are gone.
+    pub(crate) async fn heartbeat(&self, instance: i64, settings: Arc<Settings>) -> Result<(), StoreError> {
+        let shared = self.is_shared();
+        self.transact(Access::Exclusive, async move |tx| {
+            write_filters(&tx, instance, &settings, tx.now().await?, shared)
+        })
+        .await
+    }
+
+    /// Lets the next heartbeat of another instance replace this one's filters at once.
+    pub(crate) async fn sign_off(&self, instance: i64) -> Result<(), StoreError> {
+        self.transact(Access::Exclusive, async move |tx| tx.execute(SIGN_OFF, &params![instance])).await
+    }
+}
+
+const SIGN_OFF: &str = "UPDATE filters SET seen_at = 0 WHERE instance = ?1";
+
+/// A destination that no instance has any more keeps its last filters, and so goes on being owed, until it is retired.
+fn write_filters(tx: &Tx, instance: i64, settings: &Settings, now: Millis, shared: bool) -> Result<(), StoreError> {
+    if shared {
+        tx.execute(SIGN_OFF, &params![instance])?;
+    } else {
+        tx.execute("UPDATE filters SET seen_at = 0", &[])?;
+    }
+    for destination in &settings.destinations {
+        let rule = serde_json::to_string(&destination.filter).map_err(StoreError::data)?;
+        tx.execute(
+            "DELETE FROM filters WHERE destination = ?1 AND seen_at < ?2",
+            &params![&destination.name, now - SILENCE_MS],
+        )?;
+        tx.execute(
+            "INSERT INTO filters (destination, instance, rule, seen_at) VALUES (?1, ?2, ?3, ?4)",
+            &params![&destination.name, instance, &rule, now],
+        )?;
+    }
+    Ok(())
+}

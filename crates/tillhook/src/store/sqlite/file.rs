@@ -1,0 +1,102 @@
+//! Opening a SQLite file: privacy, the one-server lock, durability and migrations.
+
+use std::{
+    fs::{self, File, OpenOptions, TryLockError},
+    io,
+    path::Path,
+    time::Duration,
+};
+
+use rusqlite::{Connection, OpenFlags, TransactionBehavior};
+
+use crate::store::{OpenError, StoreError, migrate};
+
+/// "till" in ASCII, which marks the file as ours.
+const APPLICATION_ID: i32 = 0x7469_6c6c;
+/// Only another program, such as a backup tool, can make us wait. Stripe's answer is due soon after this.
+const BUSY_TIMEOUT: Duration = Duration::from_secs(4);
+/// More than the store has statements, so that none is prepared twice.
+const CACHED_STATEMENTS: usize = 128;
+
+/// `fullfsync` makes macOS flush the drive too, and `secure_delete` keeps erased data from lingering in free pages.
+const WRITER_PRAGMAS: &str = "
+    PRAGMA journal_mode = WAL;
+    PRAGMA synchronous = FULL;
+    PRAGMA fullfsync = ON;
+    PRAGMA secure_delete = ON;
+    PRAGMA temp_store = MEMORY;
+    PRAGMA cache_size = -16000;
+    PRAGMA wal_autocheckpoint = 8000;
+    PRAGMA journal_size_limit = 67108864;";
+
+/// The writer's connection, and the lock that keeps other servers away for as long as it is open.
+pub(super) fn open_for_writing(path: &Path) -> Result<(Connection, File), OpenError> {
+    let unusable = |cause: io::Error| OpenError::Location(format!("can't use {}: {cause}", path.display()));
+    let lock = open_lock(path).map_err(unusable)?;
+    lock.try_lock().map_err(|error| match error {
+        TryLockError::WouldBlock => OpenError::InUse(path.display().to_string()),
+        TryLockError::Error(cause) => unusable(cause),
+    })?;
+    let mut connection = connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+    let steps = migrate::steps_after(format(&connection)?.ok_or(OpenError::Foreign)?)?;
+    connection
+        .execute_batch(WRITER_PRAGMAS)
+        .and_then(|()| upgrade(&mut connection, steps))
+        .map_err(StoreError::from)?;
+    Ok((connection, lock))
+}
+
+pub(super) fn open_for_reading(path: &Path) -> Result<Connection, StoreError> {
+    connect(path, OpenFlags::SQLITE_OPEN_READ_ONLY)
+}
+
+/// Makes the database file if need be, and opens the lock file that lies beside its real path.
+///
+/// The lock has a file of its own because closing any descriptor of the database would drop SQLite's locks on it.
+fn open_lock(path: &Path) -> io::Result<File> {
+    if !path.try_exists()? {
+        path.parent().map_or(Ok(()), fs::create_dir_all)?;
+        open_private(path)?;
+    }
+    let real = fs::canonicalize(path)?;
+    if real.is_dir() {
+        return Err(io::Error::other("it is a folder; name a file inside it"));
+    }
+    let mut name = real.into_os_string();
+    name.push("-lock");
+    open_private(Path::new(&name))
+}
+
+/// Events hold personal data. SQLite gives its log files the database's permissions.
+fn open_private(path: &Path) -> io::Result<File> {
+    let mut options = OpenOptions::new();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.write(true).create(true).truncate(false).open(path)
+}
+
+fn connect(path: &Path, flags: OpenFlags) -> Result<Connection, StoreError> {
+    // An absolute path is never one of SQLite's special names, which would keep nothing on disk.
+    let path = std::path::absolute(path).map_err(StoreError::unavailable)?;
+    let connection = Connection::open_with_flags(path, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+    connection.busy_timeout(BUSY_TIMEOUT)?;
+    connection.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
+    Ok(connection)
+}
+
+/// The file's format, 0 if it is empty, or `None` if it is another program's.
+fn format(connection: &Connection) -> Result<Option<i64>, StoreError> {
+    let sql = "SELECT CASE WHEN application_id = ?1 THEN user_version WHEN NOT EXISTS (SELECT 1 FROM sqlite_schema) THEN 0 END
+               FROM pragma_application_id, pragma_user_version";
+    Ok(connection.query_row(sql, [APPLICATION_ID], |row| row.get(0))?)
+}
+
+fn upgrade(connection: &mut Connection, steps: &[&str]) -> rusqlite::Result<()> {
+    if steps.is_empty() {
+        return Ok(());
+    }
+    let tx = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    steps.iter().try_for_each(|step| tx.execute_batch(step))?;
+    tx.execute_batch(&format!("PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {}", migrate::FORMAT))?;
+    tx.commit()
+}
