@@ -1,3 +1,37 @@
 //! The tillhook server and its commands.
 
-fn main() {}
+mod commands;
+mod config;
+mod log;
+mod output;
+mod post;
+mod server;
+mod tls;
+
+use std::io::Write;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::Parser;
+use tillhook::EngineError;
+
+/// How long a blocked name look-up or write may hold up the exit.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
+
+fn main() -> ExitCode {
+    run().unwrap_or_else(|error| {
+        let _ = writeln!(std::io::stderr(), "error: {error:#}");
+        let is_config = error.is::<config::ConfigError>()
+            || matches!(error.downcast_ref(), Some(EngineError::Settings(_) | EngineError::ModeChanged(_)));
+        ExitCode::from(if is_config { 2 } else { 1 })
+    })
+}
+
+fn run() -> anyhow::Result<ExitCode> {
+    let cli = commands::Cli::parse();
+    tls::install();
+    let runtime = tokio::runtime::Runtime::new()?;
+    let outcome = runtime.block_on(cli.run());
+    runtime.shutdown_timeout(EXIT_TIMEOUT);
+    outcome
+}

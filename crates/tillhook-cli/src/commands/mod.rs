@@ -1,0 +1,85 @@
+//! The commands, a file each.
+//!
+//! A command is an `Args` and a `run` that takes them and the `--config` path, with a line in [`Command`] and one in
+//! [`Cli::run`]. It loads a [`Config`](crate::config::Config), prints through [`crate::output`], and fails with a
+//! [`ConfigError`](crate::config::ConfigError) for wrong usage, which exits with 2.
+
+mod completions;
+mod dev;
+mod init;
+mod send;
+mod serve;
+mod sign;
+mod signing;
+mod verify;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+/// The Stripe webhook endpoint: stores each event once, keeps a billing ledger and delivers to your app.
+#[derive(clap::Parser)]
+#[command(name = "tillhook", version, after_help = "New here? Run `tillhook dev --demo`.")]
+pub struct Cli {
+    /// The config file [default: tillhook.toml, if there is one]
+    #[arg(long, short, global = true, value_name = "FILE", env = "TILLHOOK_CONFIG", display_order = 100)]
+    config: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Run on a laptop: test mode, a local database, secrets made for you and a line per event
+    Dev(dev::Args),
+    /// Run the server
+    Serve(serve::Args),
+    /// Write a commented config file with fresh secrets
+    Init(init::Args),
+    /// Sign and post a sample event, or one from a file
+    Send(send::Args),
+    /// Make a Stripe-Signature header for a body
+    Sign(sign::Args),
+    /// Check a Stripe-Signature header, and explain why it fails
+    Verify(verify::Args),
+    /// Print completions for a shell
+    Completions(completions::Args),
+}
+
+impl Cli {
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        let file = self.config.as_deref();
+        match self.command {
+            Command::Dev(args) => dev::run(args, file).await,
+            Command::Serve(args) => serve::run(args, file).await,
+            Command::Init(args) => init::run(args, file),
+            Command::Send(args) => send::run(args, file).await,
+            Command::Sign(args) => sign::run(args, file),
+            Command::Verify(args) => verify::run(args, file),
+            Command::Completions(args) => completions::run(args),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn every_command_and_flag_is_in_the_manual() {
+        let docs = std::path::Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs"));
+        let commands = std::fs::read_to_string(docs.join("commands.md")).unwrap();
+        Cli::command().debug_assert();
+        for command in Cli::command().get_subcommands() {
+            assert!(commands.contains(&format!("`{}", command.get_name())), "{command} is not in docs/commands.md");
+        }
+        let all = std::fs::read_dir(docs).unwrap();
+        let all: String = all.filter_map(|page| std::fs::read_to_string(page.unwrap().path()).ok()).collect();
+        for flag in
+            Cli::command().get_subcommands().flat_map(clap::Command::get_arguments).filter_map(clap::Arg::get_long)
+        {
+            assert!(all.contains(&format!("--{flag}")), "--{flag} is on no page under docs/");
+        }
+    }
+}

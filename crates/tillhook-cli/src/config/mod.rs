@@ -1,0 +1,130 @@
+//! The configuration: flags over variables over the file over the defaults.
+//!
+//! A command loads a [`Config`] and asks for the parts that it needs. A part's variables are read only then, so a
+//! command that just calls the admin API runs without Stripe's secrets in its environment.
+
+mod engine;
+mod entry;
+mod error;
+mod flags;
+pub mod kept;
+mod process;
+#[cfg(test)]
+mod tests;
+mod tree;
+pub mod value;
+mod variables;
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use entry::Entry;
+pub use error::ConfigError;
+pub use flags::Flags;
+use kept::KeptSecret;
+pub use process::{AdminToken, Listener};
+use tree::Node;
+use variables::Variables;
+pub use variables::{FACTS_SECRET, SIGNING_SECRET};
+
+pub const DEFAULT_FILE: &str = "tillhook.toml";
+/// Beside the config file: the database of test mode, and the secrets that tillhook makes.
+const STATE_FOLDER: &str = ".tillhook";
+
+const KEYS: &[&str] = &[
+    "listen",
+    "database",
+    "max_body",
+    "keep_bodies",
+    "alert_url",
+    "alert_after",
+    "max_connections",
+    "header_timeout",
+    "idle_timeout",
+    "tls",
+    "log",
+    "admin",
+    "sources",
+    "destinations",
+    "orders",
+    "access",
+];
+
+/// What a configuration is loaded for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// `serve`, and whatever must see just what it would: nothing is assumed.
+    Serve,
+    /// `dev`, and commands that talk to a running server: without a file the mode is test, and the secrets that `dev`
+    /// made in this folder stand in for unset variables.
+    Local,
+}
+
+/// The file, flags and variables, merged but not yet interpreted.
+pub struct Config {
+    tree: Node,
+    variables: Variables,
+    file: PathBuf,
+    /// Relative paths in the file start here.
+    folder: PathBuf,
+}
+
+impl Config {
+    /// Reads `file`, or else `tillhook.toml` if there is one.
+    pub fn load(file: Option<&Path>, flags: &Flags, purpose: Purpose) -> Result<Self, ConfigError> {
+        let path = file.unwrap_or(Path::new(DEFAULT_FILE));
+        let text = match std::fs::read_to_string(path) {
+            Ok(text) => text,
+            Err(error) if error.kind() == ErrorKind::NotFound && file.is_none() => String::new(),
+            Err(error) => {
+                let remedy = match error.kind() {
+                    ErrorKind::InvalidData => "save it as UTF-8",
+                    _ => "check the path and its permissions; `tillhook init` writes a new one",
+                };
+                return Err(ConfigError(format!("can't read {}: {error}; {remedy}", path.display())));
+            }
+        };
+        let mut config = Self::parse(path, &text, flags, Variables::of_this_process())?;
+        if purpose == Purpose::Local {
+            flags::default_to_test_mode(&mut config.tree);
+            for name in [SIGNING_SECRET, FACTS_SECRET] {
+                // A command that needs a secret which it can't read says that the variable is unset.
+                if let Ok(Some(secret)) = config.dev_secret(name).read() {
+                    config.variables.0.entry(name.to_owned()).or_insert(secret);
+                }
+            }
+        }
+        Ok(config)
+    }
+
+    fn parse(file: &Path, text: &str, flags: &Flags, variables: Variables) -> Result<Self, ConfigError> {
+        let mut tree = Node::parse(text).map_err(|tree::SyntaxError { line, problem }| {
+            let remedy = "Each line is key = \"value\", with straight quotation marks, or a [table].";
+            ConfigError(format!("{}, line {line}: this is not valid TOML: {problem}\n{remedy}", file.display()))
+        })?;
+        flags.lay_over(&mut tree, &variables);
+        let config = Self { tree, variables, file: file.to_owned(), folder: file.parent().unwrap_or(file).to_owned() };
+        config.root().with_keys(KEYS)?;
+        Ok(config)
+    }
+
+    fn root(&self) -> Entry<'_> {
+        Entry::root(self)
+    }
+
+    /// The folder for the database of test mode and for made secrets, which this makes if need be.
+    pub fn make_state_folder(&self) -> anyhow::Result<PathBuf> {
+        let folder = self.folder.join(STATE_FOLDER);
+        kept::make_state_folder(&folder)?;
+        Ok(folder)
+    }
+
+    pub fn variable(&self, name: &str) -> Option<&str> {
+        self.variables.get(name)
+    }
+
+    /// Where `dev` keeps its stand-in for a secret's variable.
+    pub fn dev_secret(&self, variable: &str) -> KeptSecret {
+        KeptSecret(self.folder.join(STATE_FOLDER).join(variable))
+    }
+}

@@ -1,0 +1,108 @@
+//! The accept loop, with its limit on connections.
+
+use std::net::SocketAddr;
+use std::num::NonZeroU16;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use arc_swap::ArcSwap;
+use axum::Router;
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::connection::Connection;
+
+/// Connections that the system holds for us during a burst.
+const BACKLOG: u32 = 1024;
+/// Connections over the limit that are being told so. Any beyond these are closed unanswered.
+const MAX_REFUSALS: usize = 256;
+/// Accepting fails when descriptors or memory run out, and trying again at once would only spin.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+/// One warning this often is enough for a condition that lasts.
+const WARNING_INTERVAL: Duration = Duration::from_secs(10);
+/// Longer than a commit may take, and shorter than the 10 s that Docker allows before it kills.
+const DRAIN_TIME: Duration = Duration::from_secs(8);
+
+/// What senders may hold of each listener.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub connections: NonZeroU16,
+    pub header_timeout: Duration,
+    pub idle_timeout: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            connections: const { NonZeroU16::new(1024).unwrap() },
+            header_timeout: Duration::from_secs(10),
+            // Over the 60 s of the usual load balancers, which answer 502 if we close a connection as they reuse it.
+            idle_timeout: Duration::from_secs(75),
+        }
+    }
+}
+
+/// What a listener serves. A reload replaces it.
+#[derive(Clone)]
+pub(super) struct Site {
+    pub router: Router,
+    pub tls: Option<Arc<rustls::ServerConfig>>,
+    pub limits: Limits,
+}
+
+/// Binds `address`, which `setting` gave.
+pub(super) fn bind(address: SocketAddr, setting: &str) -> anyhow::Result<TcpListener> {
+    let listen = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        // Lets a restart take the port while the last process's connections are still closing.
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        socket.listen(BACKLOG)
+    };
+    listen().with_context(|| format!("can't listen on {address}; stop what is using it, or change {setting}"))
+}
+
+/// Serves until `stop`, and then until the requests under way are answered.
+pub(super) async fn serve(listener: TcpListener, site: Arc<ArcSwap<Site>>, stop: CancellationToken) {
+    let (served, refused) = (TaskTracker::new(), TaskTracker::new());
+    let mut next_warning = Instant::now();
+    let mut may_warn = || {
+        let due = Instant::now() >= next_warning;
+        if due {
+            next_warning = Instant::now() + WARNING_INTERVAL;
+        }
+        due
+    };
+    while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
+        let (stream, peer) = match accepted {
+            Ok(accepted) => accepted,
+            Err(error) => {
+                if may_warn() {
+                    tracing::warn!(%error, "can't accept connections");
+                }
+                sleep(ACCEPT_PAUSE).await;
+                continue;
+            }
+        };
+        let limit = site.load().limits.connections.get();
+        let full = served.len() >= limit.into();
+        if full && may_warn() {
+            tracing::warn!(limit, "refusing connections; raise max_connections if this is real traffic");
+        }
+        // A token of its own, since each poll of a shared one takes a shared lock.
+        let connection = Connection { peer, site: site.clone(), refused: full, stop: stop.child_token() };
+        if !full {
+            served.spawn(connection.serve(stream));
+        } else if refused.len() < MAX_REFUSALS {
+            refused.spawn(connection.serve(stream));
+        }
+    }
+    drop(listener);
+    served.close();
+    if timeout(DRAIN_TIME, served.wait()).await.is_err() {
+        tracing::warn!(connections = served.len(), "closing connections whose requests did not finish");
+    }
+}

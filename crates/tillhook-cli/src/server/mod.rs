@@ -1,0 +1,155 @@
+//! The running process: an engine, its listeners, and the signals that reload and stop them.
+
+mod connection;
+mod listener;
+mod plan;
+
+use std::sync::Arc;
+
+use anyhow::{Context, bail};
+use arc_swap::ArcSwap;
+pub use listener::Limits;
+use listener::Site;
+pub use plan::Plan;
+use tillhook::{Engine, Store};
+use tokio::net::TcpListener;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use crate::config::{AdminToken, Listener, kept};
+
+/// The usual soft limit of 1,024 descriptors would let senders' connections starve the store and the deliveries.
+const WANTED_DESCRIPTORS: u64 = 1 << 18;
+
+/// A server that has its store and its ports, and is about to run.
+pub struct Server {
+    engine: Engine,
+    plan: Plan,
+    /// Stripe's side, and then the admin side if it has a port of its own.
+    ports: Vec<(TcpListener, Arc<ArcSwap<Site>>)>,
+    signals: Signals,
+    /// Where Stripe's side is reached, now that its port is known.
+    pub url: String,
+    pub admin_url: String,
+}
+
+struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+    hangup: Signal,
+}
+
+impl Server {
+    pub async fn start(plan: Plan) -> anyhow::Result<Self> {
+        rlimit::increase_nofile_limit(WANTED_DESCRIPTORS).context("can't raise the limit on open files")?;
+        // At a limit on file size, a write should fail as it does on a full disk, and not kill the process.
+        drop(signal(SignalKind::from_raw(libc::SIGXFSZ))?);
+
+        let store = Store::open(&plan.database).await?;
+        // Before the engine writes its settings to the store, so that a failed start changes nothing.
+        let (mut sockets, mut urls) = (Vec::new(), Vec::new());
+        for (listener, setting) in plan.listeners().zip(["--listen", "--admin-listen"]) {
+            let socket = listener::bind(listener.address, setting)?;
+            urls.push(Listener { address: socket.local_addr()?, ..listener.clone() }.url());
+            sockets.push(socket);
+        }
+        let engine = Engine::new(store, plan.settings.clone()).await?;
+        let sites = sites(&engine, &plan)?.into_iter().map(|site| Arc::new(ArcSwap::from_pointee(site)));
+        let ports = sockets.into_iter().zip(sites).collect();
+        let (url, admin_url) = (urls[0].clone(), urls[urls.len() - 1].clone());
+        Ok(Self { engine, plan, ports, signals: Signals::catch()?, url, admin_url })
+    }
+
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    /// Serves until SIGTERM or SIGINT, and then drains. On SIGHUP it asks `reload` for a new plan.
+    pub async fn run(self, reload: impl Fn() -> anyhow::Result<Plan>) -> anyhow::Result<()> {
+        let Self { engine, plan, ports, mut signals, .. } = self;
+        let (stop, mut parts) = (CancellationToken::new(), JoinSet::new());
+        let mut served = Vec::new();
+        for (socket, site) in ports {
+            served.push(site.clone());
+            parts.spawn(listener::serve(socket, site, stop.clone()));
+        }
+        parts.spawn({
+            let (engine, stop) = (engine.clone(), stop.clone());
+            async move { engine.run(stop).await }
+        });
+
+        let Signals { terminate, interrupt, hangup } = &mut signals;
+        let reloads = async {
+            while hangup.recv().await.is_some() {
+                match async { switch(&engine, &plan, &reload()?, &served).await }.await {
+                    Ok(()) => tracing::info!("config reloaded"),
+                    Err(error) => {
+                        tracing::error!(error = format!("{error:#}"), "config not reloaded; the old one stays")
+                    }
+                }
+            }
+        };
+        let mut asked_to_stop = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
+        let broke = tokio::select! {
+            () = asked_to_stop() => false,
+            () = reloads => true,
+            _ = parts.join_next() => true,
+        };
+
+        tracing::info!("stopping");
+        stop.cancel();
+        tokio::select! {
+            () = async { while parts.join_next().await.is_some() {} } => tracing::info!("stopped"),
+            () = asked_to_stop() => bail!("stopped without draining; nothing is lost, and unfinished deliveries are tried again"),
+        }
+        if broke {
+            bail!("a part of the server ended by itself, which is a bug; nothing is lost, so start it again");
+        }
+        Ok(())
+    }
+}
+
+impl Signals {
+    fn catch() -> std::io::Result<Self> {
+        Ok(Self {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+            hangup: signal(SignalKind::hangup())?,
+        })
+    }
+}
+
+/// Puts all of a new plan into effect, or none of it.
+async fn switch(engine: &Engine, first: &Plan, new: &Plan, served: &[Arc<ArcSwap<Site>>]) -> anyhow::Result<()> {
+    if let Some(setting) = first.change_needing_restart(new) {
+        bail!("{setting} has changed, which takes a restart");
+    }
+    let sites = sites(engine, new)?;
+    engine.reconfigure(new.settings.clone()).await?;
+    for (served, site) in served.iter().zip(sites) {
+        served.store(Arc::new(site));
+    }
+    Ok(())
+}
+
+/// What each of the plan's listeners serves.
+fn sites(engine: &Engine, plan: &Plan) -> anyhow::Result<Vec<Site>> {
+    let token = match &plan.admin_token {
+        AdminToken::Given(token) => token.clone(),
+        AdminToken::Kept(file) => file.read_or_make(kept::new_token)?,
+    };
+    let _tokens = (token, &plan.read_token);
+    let admin = axum::Router::new();
+    let routers = match plan.admin_listener {
+        Some(_) => vec![engine.receiver(), admin],
+        None => vec![engine.receiver().merge(admin)],
+    };
+    let site = |(listener, router): (&Listener, axum::Router)| Site {
+        // `with_state` builds each route's service now, and not again for every request.
+        router: router.merge(engine.health()).with_state(()),
+        tls: listener.tls.clone(),
+        limits: plan.limits,
+    };
+    Ok(plan.listeners().zip(routers).map(site).collect())
+}

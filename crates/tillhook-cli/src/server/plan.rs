@@ -1,0 +1,57 @@
+//! The whole configuration of a server, read and checked before anything is opened.
+
+use tillhook::Settings;
+use tracing::Level;
+
+use super::Limits;
+use crate::config::{AdminToken, Config, Listener};
+use crate::log::Format;
+
+/// Everything that a server is started or reloaded with.
+pub struct Plan {
+    pub settings: Settings,
+    pub database: String,
+    pub listener: Listener,
+    /// `None` where the admin side shares Stripe's port.
+    pub admin_listener: Option<Listener>,
+    pub limits: Limits,
+    pub admin_token: AdminToken,
+    pub read_token: Option<String>,
+    pub log: (Option<Format>, Option<Level>),
+}
+
+impl Plan {
+    /// The database in the state folder, where test mode configures none.
+    pub const DEFAULT_DATABASE: &str = "store.db";
+
+    pub fn read(config: &Config, default_database: &str) -> anyhow::Result<Self> {
+        Ok(Self {
+            settings: config.settings()?,
+            listener: config.listener()?,
+            admin_listener: config.admin_listener()?,
+            limits: config.limits()?,
+            admin_token: config.admin_token()?,
+            read_token: config.read_token()?,
+            log: config.log()?,
+            // Last, so that a bad config leaves no folder behind.
+            database: match config.database()? {
+                Some(database) => database,
+                None => config.make_state_folder()?.join(default_database).to_string_lossy().into_owned(),
+            },
+        })
+    }
+
+    pub(super) fn listeners(&self) -> impl Iterator<Item = &Listener> {
+        [&self.listener].into_iter().chain(&self.admin_listener)
+    }
+
+    pub(super) fn change_needing_restart(&self, new: &Self) -> Option<&'static str> {
+        let addresses = |plan: &Self| plan.listeners().map(|listener| listener.address).collect::<Vec<_>>();
+        let changes = [
+            ("database", self.database != new.database),
+            ("listen", addresses(self) != addresses(new)),
+            ("log", self.log != new.log),
+        ];
+        changes.into_iter().find_map(|(setting, changed)| changed.then_some(setting))
+    }
+}
