@@ -1,0 +1,12 @@
+//! Tests of the built binary, over real sockets, files and signals. `scripts/test` sets up what they need.
+#![allow(clippy::unwrap_used, reason = "a panic is how a test's helper fails")]
+
+mod commands;
+mod config;
+mod connections;
+mod dev;
+mod durability;
+mod harness;
+mod payloads;
+mod sdk;
+mod signals;
