@@ -1,6 +1,8 @@
 //! Facts: what an app should act on, each recorded once per business key.
 
 mod objects;
+#[cfg(feature = "schema")]
+mod schemas;
 mod statuses;
 
 use jiff::Timestamp;

@@ -5,15 +5,17 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     DeliveryState, Engine, StoreError,
-    clock::{Millis, timestamp},
+    clock::timestamp,
     store::{
         driver::Access,
+        query::status,
         tally::{self, Totals},
     },
 };
 
 /// The counts of the whole store, and the state of each destination.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "admin", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Status {
     /// Stored events.
@@ -32,6 +34,7 @@ pub struct Status {
 
 /// Deliveries by state.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "admin", derive(utoipa::ToSchema))]
 pub struct DeliveryCounts {
     /// Due, in flight, or waiting for a retry.
     pub waiting: u64,
@@ -45,6 +48,7 @@ pub struct DeliveryCounts {
 
 /// How one destination is doing.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "admin", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct DestinationStatus {
     /// Its name.
@@ -61,6 +65,7 @@ pub struct DestinationStatus {
 
 /// Whether a destination's deliveries flow, as this instance sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "admin", derive(utoipa::ToSchema))]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum DestinationState {
@@ -78,11 +83,7 @@ impl Engine {
     /// How the engine is doing.
     pub async fn status(&self) -> Result<Status, StoreError> {
         let read = self.inner.store.transact(Access::Read, async |tx| {
-            let last: Option<Millis> =
-                tx.first("SELECT received_at FROM events ORDER BY seq DESC LIMIT 1", &[]).await?;
-            let known: Vec<(String, bool)> =
-                tx.query("SELECT name, paused FROM destinations ORDER BY name", &[]).await?;
-            Ok((Totals::read(&tx).await?, last, known))
+            Ok((Totals::read(&tx).await?, status::last_event_at(&tx).await?, status::destinations(&tx).await?))
         });
         let (totals, last, known) = read.await?;
         Ok(Status {

@@ -139,8 +139,7 @@ fn sites(engine: &Engine, plan: &Plan) -> anyhow::Result<Vec<Site>> {
         AdminToken::Given(token) => token.clone(),
         AdminToken::Kept(file) => file.read_or_make(kept::new_token)?,
     };
-    let _tokens = (token, &plan.read_token);
-    let admin = axum::Router::new();
+    let admin = tillhook::admin::router(engine, tillhook::admin::Tokens::new(&token, plan.read_token.as_deref()));
     let routers = match plan.admin_listener {
         Some(_) => vec![engine.receiver(), admin],
         None => vec![engine.receiver().merge(admin)],

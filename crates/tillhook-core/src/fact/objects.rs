@@ -12,6 +12,7 @@ pub type Metadata = BTreeMap<String, String>;
 
 /// A purchase through Checkout, or a PaymentIntent whose metadata names an order.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Order {
@@ -44,6 +45,7 @@ pub struct Order {
     /// Where to send it.
     pub shipping: Option<Shipping>,
     /// The session's metadata, else the PaymentIntent's.
+    #[cfg_attr(feature = "schema", schema(value_type = BTreeMap<String, String>))]
     pub metadata: Metadata,
     /// What was bought. Webhooks don't say, so this needs an API key.
     pub line_items: Option<Vec<LineItem>>,
@@ -56,6 +58,7 @@ pub struct Order {
 
 /// A recipient.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Shipping {
@@ -69,6 +72,7 @@ pub struct Shipping {
 
 /// A postal address.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Address {
@@ -88,6 +92,7 @@ pub struct Address {
 
 /// One line of an order.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[serde(default)]
 #[non_exhaustive]
 pub struct LineItem {
@@ -107,6 +112,7 @@ pub struct LineItem {
 
 /// Why a try at paying failed.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[serde(default)]
 #[non_exhaustive]
 pub struct PaymentError {
@@ -122,6 +128,7 @@ pub struct PaymentError {
 
 /// A subscription.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Subscription {
@@ -138,6 +145,7 @@ pub struct Subscription {
     /// When it ended, or is set to end.
     pub ends_at: Option<Timestamp>,
     /// Its metadata.
+    #[cfg_attr(feature = "schema", schema(value_type = BTreeMap<String, String>))]
     pub metadata: Metadata,
     /// Whether the events leave the state in doubt. The likeliest one, in the customer's favour, is shown.
     pub uncertain: bool,
@@ -145,6 +153,7 @@ pub struct Subscription {
 
 /// One price of a subscription.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[serde(default)]
 #[non_exhaustive]
 pub struct SubscriptionItem {
@@ -162,6 +171,7 @@ pub struct SubscriptionItem {
 
 /// What a customer may use now. Each list is sorted.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Access {
@@ -189,6 +199,7 @@ pub struct Access {
 
 /// An invoice.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Invoice {
@@ -220,6 +231,7 @@ pub struct Invoice {
 
 /// A refund.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Refund {
@@ -249,6 +261,7 @@ pub struct Refund {
 
 /// A chargeback or an inquiry.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Dispute {
@@ -282,6 +295,7 @@ pub struct Dispute {
 
 /// An early fraud warning.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Warning {

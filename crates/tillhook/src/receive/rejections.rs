@@ -47,6 +47,7 @@ impl Cause {
 
 /// A rejected request. Nothing of its body is kept.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "admin", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Rejection {
     /// When it came.

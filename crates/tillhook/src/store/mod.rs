@@ -9,8 +9,10 @@ mod error;
 pub(crate) mod exchange;
 pub(crate) mod ledger;
 mod migrate;
+pub(crate) mod operate;
 #[cfg(feature = "postgres")]
 mod postgres;
+pub(crate) mod query;
 pub(crate) mod registry;
 #[cfg(feature = "sqlite")]
 mod sqlite;

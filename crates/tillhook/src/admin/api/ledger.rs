@@ -1,0 +1,104 @@
+//! The ledger's routes.
+
+use std::time::Duration;
+
+use axum::{Json, extract::State};
+use jiff::SignedDuration;
+use serde::Deserialize;
+use tillhook_core::ledger::Kind;
+
+use super::{
+    Problem, Reply, Route,
+    problem::found,
+    request::{Named, Params},
+};
+use crate::{
+    Engine,
+    query::{Access, Dispute, Invoice, LedgerFilter, Order, Page, Paging, Refund, Scope, Subscription},
+};
+
+macro_rules! look_up {
+    ($path:literal, $method:ident, $object:ty, $what:literal, $summary:literal) => {{
+        async fn look_up(
+            State(engine): State<Engine>,
+            Named(id): Named,
+            Params(scope): Params<Scope>,
+        ) -> Reply<$object> {
+            found($what, engine.$method(&scope, &id).await?).map(Json)
+        }
+        Route::get($path, look_up, $summary).for_readers().takes::<Scope>().gives::<$object>()
+    }};
+}
+
+macro_rules! list {
+    ($path:literal, $method:ident, $object:ident, $summary:literal) => {{
+        async fn list(
+            State(engine): State<Engine>,
+            Params(scope): Params<Scope>,
+            Params(filter): Params<LedgerFilter>,
+            Params(paging): Params<Paging>,
+        ) -> Reply<Page<$object>> {
+            Ok(Json(engine.$method(&scope, &filter, paging).await?))
+        }
+        filtered(Route::get($path, list, $summary), Kind::$object).gives_page_of::<$object>()
+    }};
+}
+
+pub(super) fn routes() -> Vec<Route> {
+    vec![
+        Route::get("/v1/orders/{id}", order, "The order with this Checkout Session, PaymentIntent or charge")
+            .for_readers()
+            .takes::<Scope>()
+            .takes::<Wait>()
+            .gives::<Order>(),
+        look_up!(
+            "/v1/access/{id}",
+            access,
+            Access,
+            "subscriber",
+            "The access of a customer or a reference; 404 if never seen"
+        ),
+        look_up!("/v1/subscriptions/{id}", subscription, Subscription, "subscription", "A subscription"),
+        look_up!("/v1/invoices/{id}", invoice, Invoice, "invoice", "An invoice"),
+        look_up!("/v1/refunds/{id}", refund, Refund, "refund", "A refund"),
+        look_up!("/v1/disputes/{id}", dispute, Dispute, "dispute", "A dispute"),
+        list!("/v1/orders", orders, Order, "Orders, newest first"),
+        list!("/v1/subscriptions", subscriptions, Subscription, "Subscriptions, newest first"),
+        list!("/v1/invoices", invoices, Invoice, "Invoices, newest first"),
+        list!("/v1/refunds", refunds, Refund, "Refunds, newest first"),
+        list!("/v1/disputes", disputes, Dispute, "Disputes, newest first or by deadline"),
+    ]
+}
+
+fn filtered(route: Route, kind: Kind) -> Route {
+    let mut route = route.takes::<LedgerFilter>().takes::<Scope>().takes::<Paging>();
+    route.parameters.retain(|parameter| LedgerFilter::default().unfit(kind).all(|(name, _)| name != parameter.name));
+    route
+}
+
+#[derive(Deserialize, utoipa::IntoParams)]
+struct Wait {
+    /// Holds the request until the session is known to be complete, for at most this long: `5s`, say, and up to `30s`.
+    wait: Option<String>,
+}
+
+async fn order(
+    State(engine): State<Engine>,
+    Named(id): Named,
+    Params(scope): Params<Scope>,
+    Params(Wait { wait }): Params<Wait>,
+) -> Reply<Order> {
+    let order = match wait {
+        Some(wait) => engine.wait_for_order(&scope, &id, duration(&wait)?).await?,
+        None => engine.order(&scope, &id).await?,
+    };
+    found("order", order).map(Json)
+}
+
+/// A bare number is seconds.
+fn duration(text: &str) -> Result<Duration, Problem> {
+    let span = text.parse::<SignedDuration>().or_else(|_| format!("{text}s").parse());
+    span.ok()
+        .and_then(|span| span.try_into().ok())
+        .ok_or_else(|| Problem::bad_request("wait must be a time such as 5s or 500ms"))
+}

@@ -1,0 +1,152 @@
+//! What a request must pass before its handler, and how the handler reads it.
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{
+    body::{Body, to_bytes},
+    extract::{FromRequestParts, Path, Query, Request, State},
+    middleware::Next,
+    response::{IntoResponse, Response},
+};
+use http::{
+    HeaderMap, HeaderValue, Method, StatusCode, Uri,
+    header::{AUTHORIZATION, CACHE_CONTROL, X_CONTENT_TYPE_OPTIONS},
+    request::Parts,
+};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use url::form_urlencoded;
+
+use super::Problem;
+use crate::admin::{Tokens, tokens::Role};
+
+/// Longer than any id, reference or e-mail address.
+const MAX_VALUE_BYTES: usize = 2048;
+/// A body holds only parameters.
+const MAX_BODY_BYTES: usize = 16 << 10;
+const BODY_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// What one route demands.
+pub(super) struct Gate {
+    pub tokens: Tokens,
+    pub role: Role,
+    pub parameters: Vec<String>,
+}
+
+/// A request's checked parameters, as the query of a URI.
+#[derive(Clone)]
+struct Checked(Uri);
+
+pub(super) async fn guard(State(gate): State<Arc<Gate>>, request: Request, next: Next) -> Response {
+    let mut response = match gate.admit(request).await {
+        Ok(request) => next.run(request).await,
+        Err(problem) => problem.into_response(),
+    };
+    response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response
+}
+
+impl Gate {
+    async fn admit(&self, request: Request) -> Result<Request, Problem> {
+        self.authorise(request.headers())?;
+        let (mut head, body) = request.into_parts();
+        let mut pairs: Vec<_> =
+            form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
+        if head.method == Method::POST {
+            pairs.extend(pairs_in(body).await?);
+        } else {
+            // A form sends its empty fields too.
+            pairs.retain(|(_, value)| !value.trim().is_empty());
+        }
+        head.extensions.insert(self.check(&pairs)?);
+        Ok(Request::from_parts(head, Body::empty()))
+    }
+
+    fn authorise(&self, headers: &HeaderMap) -> Result<(), Problem> {
+        let credentials =
+            headers.get(AUTHORIZATION).and_then(|value| str::from_utf8(value.as_bytes()).ok()?.split_once(' '));
+        let token = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token);
+        match token.map(|token| self.tokens.role(token)) {
+            None => Err(Problem::new(StatusCode::UNAUTHORIZED, "send the token as `Authorization: Bearer TOKEN`")),
+            Some(None) => Err(Problem::new(StatusCode::UNAUTHORIZED, "the token is wrong; use the one under [admin]")),
+            Some(Some(role)) if role >= self.role => Ok(()),
+            Some(Some(_)) => Err(Problem::new(
+                StatusCode::FORBIDDEN,
+                "the read token opens only the ledger's look-ups by id; use the admin token",
+            )),
+        }
+    }
+
+    /// A filter that is misspelt or empty is refused, since without it an operation would take in everything.
+    fn check(&self, pairs: &[(String, String)]) -> Result<Checked, Problem> {
+        let mut query = form_urlencoded::Serializer::for_suffix("/?".to_owned(), 2);
+        for (name, value) in pairs {
+            let problem = match value.trim() {
+                _ if self.parameters.is_empty() => "is not a parameter of this route, which takes none".to_owned(),
+                _ if !self.parameters.contains(name) => {
+                    format!("is not a parameter of this route; it takes {}", self.parameters.join(", "))
+                }
+                "" => "is empty; give it a value or leave it out".to_owned(),
+                value if value.len() > MAX_VALUE_BYTES => format!("is longer than {MAX_VALUE_BYTES} bytes"),
+                value => {
+                    query.append_pair(name, value);
+                    continue;
+                }
+            };
+            return Err(Problem::bad_request(format!("{name:?} {problem}")));
+        }
+        query.finish().parse().map(Checked).map_err(|_| Problem::bad_request("the parameters are too long"))
+    }
+}
+
+/// The parameters that a POST has in its body.
+async fn pairs_in(body: Body) -> Result<Vec<(String, String)>, Problem> {
+    let wrong = || Problem::bad_request("the body must be empty, or a small JSON object of the route's parameters");
+    let body = tokio::time::timeout(BODY_TIMEOUT, to_bytes(body, MAX_BODY_BYTES))
+        .await
+        .map_err(|_| wrong())?
+        .map_err(|_| wrong())?;
+    if body.trim_ascii().is_empty() {
+        return Ok(Vec::new());
+    }
+    let json = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body);
+    let fields: serde_json::Map<String, Value> = serde_json::from_slice(json).map_err(|_| wrong())?;
+    let pairs = fields.into_iter().filter_map(|(name, value)| match value {
+        Value::Null => None,
+        Value::String(text) => Some(Ok((name, text))),
+        Value::Bool(_) | Value::Number(_) => Some(Ok((name, value.to_string()))),
+        Value::Array(_) | Value::Object(_) => {
+            Some(Err(Problem::bad_request(format!("{name:?} takes one plain value"))))
+        }
+    });
+    pairs.collect()
+}
+
+/// Some of the parameters, from the query or from a POST's JSON. The route must say that it takes them.
+pub(super) struct Params<T>(pub T);
+
+impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Params<T> {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Problem> {
+        let uri = parts.extensions.get().map_or(&parts.uri, |Checked(uri)| uri);
+        Query::try_from_uri(uri).map(|Query(values)| Self(values)).map_err(|rejection| {
+            let text = rejection.body_text();
+            Problem::bad_request(text.strip_prefix("Failed to deserialize query string: ").unwrap_or(&text))
+        })
+    }
+}
+
+/// The part of the path that names something.
+pub(super) struct Named<T = String>(pub T);
+
+impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Named<T> {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
+        let path = Path::from_request_parts(parts, state).await;
+        path.map(|Path(name)| Self(name))
+            .map_err(|_| Problem::new(StatusCode::NOT_FOUND, "nothing has an id of this form"))
+    }
+}

@@ -1,0 +1,119 @@
+//! Retrying and dismissing deliveries.
+
+use std::collections::BTreeSet;
+
+use crate::{
+    DeliveryState,
+    clock::Millis,
+    store::{
+        StoreError,
+        deliveries::queue_lanes,
+        driver::Tx,
+        tally::Tallies,
+        value::{from_columns, params},
+    },
+};
+
+/// A delivery that a change may apply to.
+pub(crate) struct Chosen {
+    id: i64,
+    pub destination: String,
+    lane: String,
+}
+from_columns!(Chosen: id, destination, lane);
+
+impl Chosen {
+    fn lane(&self) -> (&str, &str) {
+        (&self.destination, &self.lane)
+    }
+}
+
+/// Those of the deliveries that are in `state`. With `routed`, only those whose destination isn't retired.
+pub(crate) async fn choose(
+    tx: &Tx,
+    ids: &[i64],
+    state: DeliveryState,
+    routed: bool,
+) -> Result<Vec<Chosen>, StoreError> {
+    let sql = "SELECT id, destination, lane FROM deliveries d WHERE id = ?1 AND state || '' = ?2
+                   AND (?3 = 0 OR (SELECT 1 FROM filters WHERE filters.destination = d.destination LIMIT 1) = 1)";
+    let runs: Vec<_> = ids.iter().map(|id| params![*id, state.as_str(), routed]).collect();
+    Ok(tx.select_each(sql, runs).await?.into_iter().flatten().collect())
+}
+
+/// Makes the deliveries that are in state `from` due now, and gives the destination of each. Those that weren't waiting
+/// get fresh attempts.
+pub(crate) async fn retry(tx: &Tx, ids: &[i64], from: DeliveryState) -> Result<Vec<String>, StoreError> {
+    let (now, chosen) = (tx.now().await?, choose(tx, ids, from, true).await?);
+    // If a worker finishes one meanwhile, its lane is queued for nothing, and the next lease of it deletes it.
+    queue_lanes(tx, chosen.iter().map(Chosen::lane).collect(), now)?;
+    let change = match from {
+        // An earlier time is its place in the lane. If it is in flight, its settlement overwrites this.
+        DeliveryState::Waiting => "due_at = CASE WHEN due_at < ?3 THEN due_at ELSE ?3 END",
+        _ => "state = 'waiting', attempts = 0, owed_at = ?3, due_at = ?3, failed_at = NULL, failed_with = NULL",
+    };
+    let changed = update(tx, change, &chosen, from, now).await?;
+    tally(tx, &changed, from, DeliveryState::Waiting)?;
+    Ok(changed)
+}
+
+/// Gives up the deliveries that are in state `from` and not leased, and gives the destination of each.
+pub(crate) async fn dismiss(tx: &Tx, ids: &[i64], from: DeliveryState) -> Result<Vec<String>, StoreError> {
+    let (now, mut chosen) = (tx.now().await?, choose(tx, ids, from, false).await?);
+    if from == DeliveryState::Waiting {
+        chosen = without_leases(tx, chosen, now).await?;
+    }
+    let changed = update(tx, "state = 'dismissed', due_at = ?3", &chosen, from, now).await?;
+    if from == DeliveryState::Waiting {
+        tx.execute_each(
+            "DELETE FROM lanes WHERE destination = ?1 AND lane = ?2 AND (SELECT 1 FROM deliveries d
+                 WHERE d.destination = ?1 AND d.lane = ?2 AND d.state = 'waiting' LIMIT 1) IS NULL",
+            lanes(&chosen).into_iter().map(|(destination, lane)| params![destination, lane]),
+        )?;
+    }
+    tally(tx, &changed, from, DeliveryState::Dismissed)?;
+    Ok(changed)
+}
+
+fn lanes(chosen: &[Chosen]) -> BTreeSet<(&str, &str)> {
+    chosen.iter().map(Chosen::lane).collect()
+}
+
+/// Locks the deliveries' lanes, and keeps the deliveries that no worker can settle.
+async fn without_leases(tx: &Tx, mut chosen: Vec<Chosen>, now: Millis) -> Result<Vec<Chosen>, StoreError> {
+    let lanes = lanes(&chosen);
+    let sql = "SELECT token IS NOT NULL AND due_at > ?3 FROM lanes WHERE destination = ?1 AND lane = ?2 FOR UPDATE";
+    let runs: Vec<_> = lanes.iter().map(|&(destination, lane)| params![destination, lane, now]).collect();
+    let leased: Vec<Vec<bool>> = tx.select_each(sql, runs).await?;
+    let free: BTreeSet<_> =
+        lanes.into_iter().zip(leased).filter(|(_, leased)| leased != &[true]).map(|(lane, _)| lane).collect();
+    // The holder of a lease that has run out could still settle with its token.
+    tx.execute_each(
+        "UPDATE lanes SET token = NULL WHERE destination = ?1 AND lane = ?2 AND token IS NOT NULL",
+        free.iter().map(|&(destination, lane)| params![destination, lane]),
+    )?;
+    let kept: BTreeSet<i64> = chosen.iter().filter(|one| free.contains(&one.lane())).map(|one| one.id).collect();
+    chosen.retain(|one| kept.contains(&one.id));
+    Ok(chosen)
+}
+
+/// Checks the state again, since a worker may have settled a delivery before its lane was locked.
+async fn update(
+    tx: &Tx,
+    change: &str,
+    chosen: &[Chosen],
+    from: DeliveryState,
+    now: Millis,
+) -> Result<Vec<String>, StoreError> {
+    let sql = format!("UPDATE deliveries SET {change} WHERE id = ?1 AND state || '' = ?2 RETURNING destination");
+    tx.query_each(&sql, chosen.iter().map(|one| params![one.id, from.as_str(), now]).collect::<Vec<_>>()).await
+}
+
+fn tally(tx: &Tx, destinations: &[String], from: DeliveryState, to: DeliveryState) -> Result<(), StoreError> {
+    let mut tallies = Tallies::default();
+    for destination in destinations {
+        tallies.add(from.as_str(), destination, -1);
+        tallies.add(to.as_str(), destination, 1);
+    }
+    tallies.write(tx)
+}

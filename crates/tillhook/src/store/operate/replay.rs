@@ -1,0 +1,48 @@
+//! What a replay needs to know of the messages that it finds.
+
+use crate::{
+    DeliveryState,
+    store::{
+        MessageKey, StoreError,
+        accept::Reach,
+        driver::Tx,
+        value::{from_columns, params},
+    },
+};
+
+/// An event or a fact that a destination might take.
+pub(crate) struct Candidate {
+    pub key: MessageKey,
+    pub source: String,
+    pub account: Option<String>,
+    pub kind: String,
+    pub thin: bool,
+    /// Whether it has its body, and has been applied.
+    pub ready: bool,
+}
+from_columns!(Candidate: key, source, account, kind, thin, ready);
+
+/// The events, or the facts, with these seqs. A test event at a live source is never among them.
+pub(crate) async fn candidates(tx: &Tx, seqs: &[i64], facts: bool) -> Result<Vec<Candidate>, StoreError> {
+    let sql = if facts {
+        "SELECT -seq, source, nullif(account, ''), kind, 0, body IS NOT NULL FROM facts WHERE seq = ?1".to_owned()
+    } else {
+        format!(
+            "SELECT seq, source, nullif(account, ''), kind, thin, (SELECT 1 FROM bodies WHERE event = seq) IS NOT NULL
+                 AND (SELECT 1 FROM unapplied WHERE event = seq) IS NULL FROM events WHERE seq = ?1 AND reach <> {}",
+            Reach::Nothing as i64
+        )
+    };
+    let runs: Vec<_> = seqs.iter().map(|seq| params![*seq]).collect();
+    Ok(tx.select_each(&sql, runs).await?.into_iter().flatten().collect())
+}
+
+/// The states of each message's deliveries to one destination.
+pub(crate) async fn states(
+    tx: &Tx,
+    destination: &str,
+    messages: &[MessageKey],
+) -> Result<Vec<Vec<DeliveryState>>, StoreError> {
+    let runs: Vec<_> = messages.iter().map(|message| params![message.0, destination]).collect();
+    tx.select_each("SELECT state FROM deliveries WHERE message = ?1 AND destination || '' = ?2", runs).await
+}

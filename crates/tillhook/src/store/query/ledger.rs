@@ -1,0 +1,171 @@
+//! Listing the ledger's objects.
+
+use std::collections::BTreeSet;
+
+use tillhook_core::{
+    fact::DisputeStatus,
+    ledger::{Key, Kind, Ledger, Missing, Scope},
+};
+
+use super::scan::{self, Found, Scan, Walk};
+use crate::{
+    query::{Cursor, LedgerFilter},
+    store::{StoreError, driver::Tx, ledger::Books, value::params},
+};
+
+/// How the core shows one kind of object.
+pub(crate) type View<T> = fn(&Ledger, &str) -> Result<Option<T>, Missing>;
+
+/// The rows of one kind that match, newest first.
+pub(crate) async fn find(
+    tx: &Tx,
+    scope: &Scope,
+    kind: Kind,
+    filter: &LedgerFilter,
+    walk: Walk,
+) -> Result<Found, StoreError> {
+    let (account, parent) = (scope.account.as_deref().unwrap_or_default(), filter.parent());
+    let start = || {
+        let mut scan = Scan::new("ledger", "seq");
+        scan.test_equal("source", Some(&scope.source));
+        scan.test_equal("account", Some(account));
+        scan.test_equal("parent", parent.map(|(_, id)| id));
+        (scan.text(kind.as_str()), scan)
+    };
+    // An object has its parent's customer, and that has an index.
+    let customer = match (&filter.customer, parent) {
+        (None, Some((kind, id))) => {
+            let sql = "SELECT customer FROM ledger WHERE id = ?1 AND kind = ?2 AND source = ?3 AND account = ?4";
+            tx.first::<Option<String>>(sql, &params![id, kind.as_str(), &scope.source, account]).await?.flatten()
+        }
+        (customer, _) => customer.clone(),
+    };
+    if let Some(customer) = customer {
+        let (kind, mut scan) = start();
+        let customer = scan.text(&customer);
+        scan.by_index("customer", &customer, &format!("customer IS NOT NULL AND kind = {kind}"));
+        scan.test("status IS NOT NULL");
+        scan.test_equal("status", filter.status.as_deref());
+        return scan.walk(tx, walk).await;
+    }
+    let mut parts = Vec::new();
+    for status in statuses(tx, kind, filter).await? {
+        let (kind, mut scan) = start();
+        let status = scan.text(&status);
+        scan.by_index("kind", &kind, &format!("status = {status}"));
+        parts.push(scan.walk(tx, walk).await?);
+    }
+    Ok(scan::merge(parts, walk.limit))
+}
+
+/// The status that is asked for, or else each one that occurs. Stripe adds new ones, so no list of them would do.
+async fn statuses(tx: &Tx, kind: Kind, filter: &LedgerFilter) -> Result<Vec<String>, StoreError> {
+    if let Some(status) = &filter.status {
+        return Ok(vec![status.clone()]);
+    }
+    let (mut found, mut comparison) = (Vec::<String>::new(), ">=");
+    loop {
+        let sql =
+            format!("SELECT status FROM ledger WHERE kind = ?1 AND status {comparison} ?2 ORDER BY status LIMIT 1");
+        let next = tx.first(&sql, &params![kind.as_str(), found.last().map_or("", String::as_str)]).await?;
+        let Some(next) = next else { return Ok(found) };
+        found.push(next);
+        comparison = ">";
+    }
+}
+
+/// The disputes that need a response, by deadline, each with its place in that order.
+pub(crate) async fn due_disputes(
+    tx: &Tx,
+    scope: &Scope,
+    filter: &LedgerFilter,
+    past: Option<Cursor>,
+    limit: usize,
+) -> Result<Vec<Cursor>, StoreError> {
+    let sql = "SELECT coalesce(due_by, ?9), seq FROM ledger
+               WHERE kind = 'dispute' AND status = ?1 AND source || '' = ?2 AND account || '' = ?3
+                   AND (?4 IS NULL OR customer || '' = ?4) AND (?5 IS NULL OR parent = ?5)
+                   AND (coalesce(due_by, ?9), seq) > (?6, ?7) ORDER BY 1, 2 LIMIT ?8";
+    let (account, Cursor(due_by, seq)) =
+        (scope.account.as_deref().unwrap_or_default(), past.unwrap_or(Cursor(i64::MIN, 0)));
+    let mut found = Vec::new();
+    for status in statuses(tx, Kind::Dispute, filter).await? {
+        if DisputeStatus::from(status.as_str()).needs_response() {
+            let arguments =
+                params![&status, &scope.source, account, &filter.customer, &filter.order, due_by, seq, limit, i64::MAX];
+            found.extend(tx.query::<(i64, i64)>(sql, &arguments).await?);
+        }
+    }
+    found.sort_unstable();
+    Ok(found.into_iter().take(limit).map(|(due_by, seq)| Cursor(due_by, seq)).collect())
+}
+
+/// The objects that one scope's rows stand for.
+pub(crate) async fn load<T: Send>(tx: &Tx, scope: &Scope, seqs: &[i64], view: View<T>) -> Result<Vec<T>, StoreError> {
+    let runs: Vec<_> = seqs.iter().map(|seq| params![*seq]).collect();
+    let keys: Vec<Vec<Key>> = tx.select_each("SELECT kind, id FROM ledger WHERE seq = ?1", runs).await?;
+    let rows: Vec<_> = keys.into_iter().flatten().map(|key| (scope.clone(), key)).collect();
+    Ok(ask_each(tx, &rows, |ledger, key| view(ledger, &key.id)).await?.into_iter().flatten().collect())
+}
+
+/// Asks a question about each row, loading what the answers need in as few trips as possible.
+pub(super) async fn ask_each<T: Send>(
+    tx: &Tx,
+    rows: &[(Scope, Key)],
+    question: impl Fn(&Ledger, &Key) -> Result<T, Missing> + Send,
+) -> Result<Vec<T>, StoreError> {
+    let mut books = Books::default();
+    let rows: Vec<_> = rows.iter().map(|(scope, key)| (books.open(scope.clone()), key)).collect();
+    loop {
+        let (mut answers, mut missing) = (Vec::new(), BTreeSet::new());
+        for &(book, key) in &rows {
+            match question(books.get(book), key) {
+                Ok(answer) => answers.push(answer),
+                Err(Missing(keys)) => missing.extend(keys.into_iter().map(|key| (book, key))),
+            }
+        }
+        if missing.is_empty() {
+            return Ok(answers);
+        }
+        books.load_missing(tx, missing).await?;
+    }
+}
+
+/// The rows with these ids, in any scope.
+pub(super) async fn rows_named(tx: &Tx, ids: &[String]) -> Result<Vec<(Scope, Key)>, StoreError> {
+    let runs: Vec<_> = ids.iter().map(|id| params![id]).collect();
+    Ok(scoped(tx.select_each(&format!("{ROWS} WHERE id = ?1"), runs).await?))
+}
+
+/// Each customer's newest `limit` objects of each kind, in any scope.
+pub(super) async fn rows_of_customers(
+    tx: &Tx,
+    customers: &[String],
+    limit: usize,
+) -> Result<Vec<(Scope, Key)>, StoreError> {
+    let sql = format!(
+        "{ROWS} WHERE customer IN (?1, ?1) AND customer IS NOT NULL AND kind = ?2 AND status || '' IS NOT NULL
+         ORDER BY customer DESC, seq DESC LIMIT ?3"
+    );
+    let kinds = [Kind::Subscription, Kind::Order, Kind::Invoice, Kind::Refund, Kind::Dispute];
+    let runs: Vec<_> = customers.iter().flat_map(|id| kinds.map(|kind| params![id, kind.as_str(), limit])).collect();
+    Ok(scoped(tx.select_each(&sql, runs).await?))
+}
+
+const ROWS: &str =
+    "SELECT source, nullif(account, ''), (SELECT livemode FROM sources WHERE name = source), kind, id FROM ledger";
+
+type ScopedRow = (String, Option<String>, bool, Key);
+
+fn scoped(found: Vec<Vec<ScopedRow>>) -> Vec<(Scope, Key)> {
+    let rows = found.into_iter().flatten();
+    rows.map(|(source, account, livemode, key)| (Scope { source, account, livemode }, key)).collect()
+}
+
+/// The id of the order that a Checkout Session or a charge belongs to.
+pub(super) async fn order_id(tx: &Tx, id: &str) -> Result<Option<String>, StoreError> {
+    let mut rows = rows_named(tx, &[id.to_owned()]).await?;
+    rows.retain(|(_, key)| key.kind == Kind::Order);
+    let orders = ask_each(tx, &rows, |ledger, key| ledger.order(&key.id)).await?;
+    Ok(orders.into_iter().flatten().next().map(|order| order.id))
+}

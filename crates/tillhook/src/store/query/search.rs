@@ -1,0 +1,55 @@
+//! What a search term leads to.
+
+use tillhook_core::ledger::{Key, Kind, Ledger, Missing};
+
+use super::{ledger, messages::FACT_TOPICS};
+use crate::{
+    query::{LedgerEntry, LedgerObject},
+    store::{MessageKey, StoreError, driver::Tx, value::params},
+};
+
+/// How many of a customer's objects of one kind are shown.
+const OBJECTS_PER_KIND: usize = 10;
+
+/// The newest `limit` events and facts of each kind of lead, for each term.
+pub(crate) async fn messages(tx: &Tx, terms: &[String], limit: usize) -> Result<Vec<MessageKey>, StoreError> {
+    const HISTORY: &str =
+        "SELECT message FROM history WHERE object = ?1 ORDER BY source DESC, account DESC, rank DESC LIMIT ?2";
+    let topics: Vec<_> = terms.iter().flat_map(|term| FACT_TOPICS.map(|topic| format!("{topic}{term}"))).collect();
+    let mut found = Vec::new();
+    for (sql, terms) in [
+        ("SELECT seq FROM events WHERE id = ?1 LIMIT ?2", terms),
+        ("SELECT -seq FROM facts WHERE id = ?1 LIMIT ?2", terms),
+        (HISTORY, terms),
+        (HISTORY, &topics),
+        ("SELECT message FROM mentions WHERE term = ?1 AND message > 0 ORDER BY message DESC LIMIT ?2", terms),
+        ("SELECT message FROM mentions WHERE term = ?1 AND message < 0 ORDER BY message LIMIT ?2", terms),
+    ] {
+        let runs: Vec<_> = terms.iter().map(|term| params![term, limit]).collect();
+        found.extend(tx.select_each::<MessageKey, 2>(sql, runs).await?.into_iter().flatten());
+    }
+    Ok(found)
+}
+
+/// The objects that the terms name, and those of the customers among them.
+pub(crate) async fn objects(tx: &Tx, terms: &[String]) -> Result<Vec<LedgerEntry>, StoreError> {
+    let mut rows = ledger::rows_named(tx, terms).await?;
+    rows.extend(ledger::rows_of_customers(tx, terms, OBJECTS_PER_KIND).await?);
+    let objects = ledger::ask_each(tx, &rows, view).await?;
+    let entries = rows.into_iter().zip(objects).filter_map(|((scope, _), object)| {
+        Some(LedgerEntry { source: scope.source, account: scope.account, object: object? })
+    });
+    Ok(entries.collect())
+}
+
+fn view(ledger: &Ledger, Key { kind, id }: &Key) -> Result<Option<LedgerObject>, Missing> {
+    Ok(match kind {
+        Kind::Order => ledger.order(id)?.map(|order| LedgerObject::Order(Box::new(order))),
+        Kind::Subscription => ledger.subscription(id)?.map(LedgerObject::Subscription),
+        Kind::Invoice => ledger.invoice(id)?.map(LedgerObject::Invoice),
+        Kind::Customer | Kind::Reference => ledger.access(id)?.map(LedgerObject::Access),
+        Kind::Refund => ledger.refund(id)?.map(LedgerObject::Refund),
+        Kind::Dispute => ledger.dispute(id)?.map(LedgerObject::Dispute),
+        Kind::Warning => None,
+    })
+}
