@@ -175,7 +175,9 @@ impl Seen for SeenDispute {
         row.timeline.observe(turn, &self.sighting, Target::Dispute, &self.id);
         row.paid.merge(&self.paid);
         if let Some(mut payment) = row.paid.open(turn)? {
-            payment.row.disputes.insert(self.id.clone(), row.timeline.newest().is_some_and(DisputeState::stands));
+            let mut outcomes = row.timeline.candidates().into_iter().map(DisputeState::stands);
+            let stands = outcomes.next().filter(|first| outcomes.all(|other| other == *first));
+            payment.row.disputes.insert(self.id.clone(), stands);
             row.owner = payment.owner();
             row.settle(turn, &self.id)?;
             return payment.settle(turn);

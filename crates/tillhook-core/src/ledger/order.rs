@@ -114,12 +114,12 @@ pub(super) fn view(id: &str, payment: &PaymentRow) -> Option<Order> {
         amount: order.detail(|it| it.amount),
         currency: order.detail(|it| it.currency.clone()),
         amount_refunded: payment.refunds.total(),
-        disputed: payment.disputes.values().any(|stands| *stands),
+        disputed: payment.disputes.values().any(|stands| *stands == Some(true)),
         shipping: order.detail(|it| it.shipping.as_deref().cloned()),
         metadata: order.detail(|it| (!it.metadata.is_empty()).then(|| it.metadata.clone())).unwrap_or_default(),
         line_items: order.line_items.clone(),
         error: None,
-        uncertain: false,
+        uncertain: payment.disputes.values().any(Option::is_none),
     })
 }
 

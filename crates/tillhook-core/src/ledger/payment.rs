@@ -25,8 +25,8 @@ stored! {
         pub customer as "c": Option<String>,
         pub order as "o": OrderState,
         pub refunds as "r": Refunds,
-        /// Whether each dispute still stands against the payment.
-        pub disputes as "d": BTreeMap<String, bool>,
+        /// Whether each dispute still stands against the payment, unless that is in doubt.
+        pub disputes as "d": BTreeMap<String, Option<bool>>,
     }
 }
 

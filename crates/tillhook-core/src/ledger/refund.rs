@@ -19,6 +19,9 @@ use crate::{
     json::Json,
 };
 
+/// A charge lists one page of its refunds, and no page at Stripe is longer. The running total covers the rest.
+const MAX_LISTED_REFUNDS: usize = 100;
+
 stored! {
     /// One refund's part in a payment's total. Times are in Unix seconds.
     struct Share {
@@ -55,24 +58,16 @@ impl Refunds {
         other.shares.iter().for_each(|(id, share)| self.add(id, share));
     }
 
-    /// The running total brought up to date, or the sum of the known refunds if that is more.
+    /// The running total less what has been undone since, or the sum of the known refunds if that is more.
     ///
-    /// Within the total's own second it is assumed to hold whatever it may, so that it never overstates.
+    /// Within its own second the total is taken to hold whatever it may, so that the result never overstates.
     pub fn total(&self) -> i64 {
-        let (second, mut running) = self.running;
-        let mut known = 0_i64;
-        for share in self.shares.values() {
-            let is_counted = share.created <= second;
-            match share.undone_at {
-                None => {
-                    known = known.saturating_add(share.amount);
-                    running = running.saturating_add(if is_counted { 0 } else { share.amount });
-                }
-                Some(undone_at) if is_counted && undone_at >= second => running = running.saturating_sub(share.amount),
-                Some(_) => {}
-            }
-        }
-        known.max(running)
+        let (second, running) = self.running;
+        let sum = |counts: &dyn Fn(&Share) -> bool| {
+            self.shares.values().filter(|share| counts(share)).fold(0, |sum, share| share.amount.saturating_add(sum))
+        };
+        let undone_since = sum(&|share| share.created <= second && share.undone_at >= Some(second));
+        sum(&|share| share.undone_at.is_none()).max(running.saturating_sub(undone_since))
     }
 }
 
@@ -180,7 +175,7 @@ impl SeenRefund {
         let is_undone = matches!(state.status, RefundStatus::Failed | RefundStatus::Canceled);
         let share = Share {
             amount: state.amount.unwrap_or(0),
-            created: object.integer("created").unwrap_or(i64::MAX).min(moment.second),
+            created: object.integer("created").unwrap_or(0),
             undone_at: is_undone.then_some(moment.second),
         };
         let sighting = Sighting::new(moment.rank(is_undone.into(), 0), state, source.before(parse_state), source);
@@ -233,7 +228,7 @@ impl SeenCharge {
             // A failed try's charge says nothing about the one that took the money.
             _ => object.integer("amount_refunded").filter(|_| object.word("status") != Some("failed")),
         };
-        let refunds = object.list("refunds.data").into_iter().flatten().filter_map(|object| {
+        let refunds = object.list("refunds.data").into_iter().flatten().take(MAX_LISTED_REFUNDS).filter_map(|object| {
             let refund = SeenRefund::parse(&Source { object, previous: &Json::Null, ..*source })?;
             Some(SeenRefund { paid: paid.clone(), ..refund })
         });

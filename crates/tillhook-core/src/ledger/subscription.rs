@@ -82,7 +82,8 @@ fn parse_state(object: Fields, rules: &Rules) -> Option<SubscriptionState> {
     let is_cut = items.is_none() || object.is_true("items.has_more");
     let items: Vec<_> = items.into_iter().flatten().map(item).collect();
     let period_end = items.iter().filter_map(|item| item.period_end).min();
-    let scheduled_end = object.integer("cancel_at").or(period_end.filter(|_| object.is_true("cancel_at_period_end")));
+    let scheduled_end =
+        object.integer("cancel_at").or(object.is_true("cancel_at_period_end").then_some(period_end).flatten());
     let metadata = object.metadata("metadata");
     Some(SubscriptionState {
         status,

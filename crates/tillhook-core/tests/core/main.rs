@@ -1,0 +1,17 @@
+//! Tests of envelopes, facts and the ledger, through the crate's public face.
+
+mod access;
+mod envelopes;
+mod events;
+mod facts;
+mod histories;
+mod invoices;
+mod model;
+mod odd_events;
+mod orders;
+mod positions;
+mod reads;
+mod refunds_and_disputes;
+mod rows;
+mod subscriptions;
+mod world;
