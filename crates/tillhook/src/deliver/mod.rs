@@ -53,6 +53,7 @@ impl Outlet {
 
     /// Says that a delivery has become due.
     pub fn wake(&self) {
+        self.health().expect_fresh();
         self.live.owed.notify_one();
     }
 

@@ -73,7 +73,7 @@ impl Outlet {
         until: Until,
     ) -> Result<bool, StoreError> {
         let worker = Worker {
-            turn: Turn { engine, outlet: self, stop, abandon: CancellationToken::new() },
+            turn: Turn { engine, outlet: self, stop: stop.child_token(), abandon: CancellationToken::new() },
             ready: VecDeque::new(),
             running: JoinSet::new(),
             finished: Vec::new(),
@@ -106,7 +106,8 @@ impl Worker {
                 if self.ready.is_empty() {
                     return Ok(self.settled_any);
                 }
-                self.hand_back(|_| true);
+                // What is still in hand has to wait for the rate, so hand it back and claim no more.
+                stop.cancel();
                 continue;
             }
             let give_up_at =
@@ -127,10 +128,7 @@ impl Worker {
                     // A turn that panicked leaves its lease to expire.
                     all.into_iter().flatten().for_each(|settlement| self.finish(settlement));
                 }
-                () = outlet.live.owed.notified() => {
-                    outlet.health().expect_fresh();
-                    (self.due_at, self.woken) = (Millis::MIN, true);
-                }
+                () = outlet.live.owed.notified() => (self.due_at, self.woken) = (Millis::MIN, true),
                 () = stop.cancelled(), if stopped_at.is_none() => stopped_at = Some(Instant::now()),
                 Some(()) = OptionFuture::from(give_up_at.map(sleep_until)) => {
                     if abandon.is_cancelled() {

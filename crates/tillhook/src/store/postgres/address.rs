@@ -20,7 +20,9 @@ const FOREIGN_OPTIONS: [&str; 7] =
 /// The connection's settings, or what is wrong with the URL in words that never quote it.
 pub(super) fn parse(url: &str) -> Result<(Config, MakeRustlsConnect), String> {
     let address = url.split_once("://").map_or(url, |(_, address)| address);
-    let (base, query) = address.split_once('?').unwrap_or((address, ""));
+    // As in libpq, a password may hold a bare question mark.
+    let (user, rest) = address.split_at(address.find('@').unwrap_or(0));
+    let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
     let (mut mode, mut roots, mut kept) = (None, None, Vec::new());
     for option in query.split('&').filter(|option| !option.is_empty()) {
         // In these URLs a plus is a plus.
@@ -32,8 +34,8 @@ pub(super) fn parse(url: &str) -> Result<(Config, MakeRustlsConnect), String> {
             _ => kept.push(option),
         }
     }
-    let mut config: Config = format!("postgres://{base}?{}", kept.join("&")).parse().map_err(|error| {
-        // A stray `?` in a password would make the rest of it look like an option's name.
+    let mut config: Config = format!("postgres://{user}{place}?{}", kept.join("&")).parse().map_err(|error| {
+        // After a stray `@` in a password, the rest of it could be quoted as an option's name.
         let cause = std::error::Error::source(&error).filter(|_| !query.contains('@'));
         let cause = cause.map_or_else(String::new, |cause| format!(" ({cause})"));
         format!("the PostgreSQL URL can't be read{cause}; write any @ : / ? # or % in the password as %XX")
@@ -96,9 +98,9 @@ mod tests {
             ("?pgbouncer=true&supa=base-pooler.x&sslmode=Require", SslMode::Require),
             ("?options=endpoint%3Dep-1&sslmode=verify-ca", SslMode::Require),
         ] {
-            let (config, _) = parse(&format!("PostgreSQL://app:p%40ss+w@db.example:6543/shop{query}")).unwrap();
+            let (config, _) = parse(&format!("PostgreSQL://app:p%40ss+w?@db.example:6543/shop{query}")).unwrap();
             assert_eq!(config.get_ssl_mode(), mode, "{query}");
-            assert_eq!((config.get_password(), config.get_dbname()), (Some(&b"p@ss+w"[..]), Some("shop")));
+            assert_eq!((config.get_password(), config.get_dbname()), (Some(&b"p@ss+w?"[..]), Some("shop")));
         }
     }
 
@@ -108,7 +110,7 @@ mod tests {
             ("postgres://app:hunter2@db/shop?sslmode=yes", "sslmode must be"),
             ("postgres://app:hunter2@db/shop?sslmod=require", "sslmod"),
             ("postgres://app:hunter2@db/shop?sslrootcert=/no/such.pem", "/no/such.pem"),
-            ("postgres://app:x?hunter2=@db/shop", "%XX"),
+            ("postgres://app:x@y?hunter2=@db/shop", "%XX"),
         ] {
             let error = parse(url).err().unwrap();
             assert!(error.contains(clue) && !error.contains("hunter2"), "{error}");

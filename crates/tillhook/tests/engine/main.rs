@@ -1,0 +1,16 @@
+//! The engine from outside, over real sockets, on each database. `scripts/test` starts the servers that these need.
+
+#![allow(clippy::unwrap_used, reason = "a failed step should fail its test")]
+
+#[macro_use]
+mod harness;
+
+mod handlers;
+mod instances;
+mod lanes;
+mod opening;
+mod outages;
+mod receiving;
+mod routing;
+mod seven;
+mod superseding;
