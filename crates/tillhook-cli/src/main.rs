@@ -13,7 +13,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::Parser;
-use tillhook::EngineError;
+use tillhook::{EngineError, OpenError};
 
 /// How long a blocked name look-up or write may hold up the exit.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
@@ -22,7 +22,8 @@ fn main() -> ExitCode {
     run().unwrap_or_else(|error| {
         let _ = writeln!(std::io::stderr(), "error: {error:#}");
         let is_config = error.is::<config::ConfigError>()
-            || matches!(error.downcast_ref(), Some(EngineError::Settings(_) | EngineError::ModeChanged(_)));
+            || matches!(error.downcast_ref(), Some(EngineError::Settings(_) | EngineError::ModeChanged(_)))
+            || matches!(error.downcast_ref(), Some(OpenError::Location(_)));
         ExitCode::from(if is_config { 2 } else { 1 })
     })
 }

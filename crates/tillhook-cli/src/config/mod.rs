@@ -99,7 +99,12 @@ impl Config {
 
     fn parse(file: &Path, text: &str, flags: &Flags, variables: Variables) -> Result<Self, ConfigError> {
         let mut tree = Node::parse(text).map_err(|tree::SyntaxError { line, problem }| {
-            let remedy = "Each line is key = \"value\", with straight quotation marks, or a [table].";
+            let pasted = |text: &str| text.contains(['\u{a0}', '\u{200b}', '\u{202f}']);
+            let remedy = if text.lines().nth(line - 1).is_some_and(pasted) {
+                "That line has a no-break or invisible space, as text from a web page often does; type it again."
+            } else {
+                "Each line is key = \"value\", with straight quotation marks, or a [table]."
+            };
             ConfigError(format!("{}, line {line}: this is not valid TOML: {problem}\n{remedy}", file.display()))
         })?;
         flags.lay_over(&mut tree, &variables);

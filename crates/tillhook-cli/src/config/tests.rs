@@ -135,6 +135,7 @@ fn each_mistake_gives_its_line_and_its_remedy_and_no_secret() {
         ("listen = ['hidden']", "line 1: listen must be one value"),
         ("whsec_hidden = 1", "line 1: (name not shown) is an unknown key"),
         ("hidden0123456789abcdef = 1", "line 1: (name not shown) is an unknown key"),
+        ("listen\u{a0}= ':1'", "no-break or invisible space"),
         ("\nwhsec_hidden", "line 2: this is not valid TOML"),
         ("admin.token = “hidden-hidden-hidden”", "line 1: this is not valid TOML"),
         ("admin.token = \"hidden\\q\"", "line 1: this is not valid TOML"),

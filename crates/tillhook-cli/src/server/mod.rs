@@ -5,6 +5,7 @@ mod listener;
 mod plan;
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 use arc_swap::ArcSwap;
@@ -21,6 +22,9 @@ use crate::config::{AdminToken, Listener, kept};
 
 /// The usual soft limit of 1,024 descriptors would let senders' connections starve the store and the deliveries.
 const WANTED_DESCRIPTORS: u64 = 1 << 18;
+/// Wrappers such as `timeout` and `npm run` pass on a signal that their whole group got too, so one request to stop
+/// can arrive twice. Only a later signal cuts the drain short.
+const ECHO_TIME: Duration = Duration::from_secs(1);
 
 /// A server that has its store and its ports, and is about to run.
 pub struct Server {
@@ -99,9 +103,15 @@ impl Server {
 
         tracing::info!("stopping");
         stop.cancel();
+        let asked_again = async {
+            let echoes_end = Instant::now() + ECHO_TIME;
+            while Instant::now() < echoes_end {
+                asked_to_stop().await;
+            }
+        };
         tokio::select! {
             () = async { while parts.join_next().await.is_some() {} } => tracing::info!("stopped"),
-            () = asked_to_stop() => bail!("stopped without draining; nothing is lost, and unfinished deliveries are tried again"),
+            () = asked_again => bail!("stopped without draining; nothing is lost, and unfinished deliveries are tried again"),
         }
         if broke {
             bail!("a part of the server ended by itself, which is a bug; nothing is lost, so start it again");

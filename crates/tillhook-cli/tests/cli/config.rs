@@ -80,6 +80,15 @@ async fn a_shared_database_needs_an_explicit_token() {
 }
 
 #[tokio::test]
+async fn a_database_url_that_cannot_work_is_a_config_error_without_its_password() {
+    let mut setup = Setup::sqlite().await;
+    setup.database.location = "postgres://user:hidden@127.0.0.1:port/billing".to_owned();
+    let run = finish(&mut setup.command(), b"").await;
+    run.assert_failed(2, &["URL"]);
+    assert!(!run.stderr.contains("hidden"), "{run:#?}");
+}
+
+#[tokio::test]
 async fn a_source_cannot_change_its_mode() {
     let mut setup = Setup::sqlite().await;
     setup.serve().await.stop().await;

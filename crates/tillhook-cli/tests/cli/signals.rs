@@ -45,7 +45,9 @@ async fn sigterm_finishes_attempts_and_hands_back_leases_on_postgres() {
 async fn sigterm_hands_back_an_attempt_that_the_app_never_answers() {
     let app = App::start().await;
     app.hold();
-    let setup = Setup::sqlite().await.forward_to(&app, "timeout = '30m'\nretry = { first = '30m', attempts = 1 }");
+    // On PostgreSQL, where a start can't assume that earlier leases are over.
+    let setup =
+        Setup::on(Backend::Postgres).await.forward_to(&app, "timeout = '30m'\nretry = { first = '30m', attempts = 1 }");
     let mut server = setup.serve().await;
     assert_eq!(server.post(&event().body()).await, queued());
     app.wait_for(1).await;
@@ -64,12 +66,30 @@ async fn sigterm_answers_the_request_under_way_and_takes_no_more() {
     wire.begin_post(&body, &format!("Content-Length: {}\r\nExpect: 100-continue", body.len())).await;
     assert_eq!(wire.response().await.0, 100);
 
-    server.signal("TERM").await;
+    // Twice, as a wrapper that shares the process group does it.
+    server.signal("TERM INT").await;
     eventually("the port to close", async || tokio::net::TcpStream::connect(server.address()).await.is_err()).await;
     wire.send(&body).await;
     assert_eq!(wire.response().await, json_answer(200, "queued"));
     assert_eq!(server.exit_code().await, Some(0));
     assert!(server.output().contains("event stored"), "the log is flushed at exit");
+}
+
+#[tokio::test]
+async fn a_later_signal_cuts_the_drain_short() {
+    let app = App::start().await;
+    app.hold();
+    let setup = Setup::sqlite().await.forward_to(&app, "");
+    let mut server = setup.serve().await;
+    assert_eq!(server.post(&event().body()).await, queued());
+    app.wait_for(1).await;
+    // Until it is waited for, a process that has ended can still be signalled.
+    eventually("the exit", async || {
+        server.signal("INT").await;
+        server.output().contains("stopped")
+    })
+    .await;
+    assert_eq!(server.exit_code().await, Some(1));
 }
 
 #[tokio::test]

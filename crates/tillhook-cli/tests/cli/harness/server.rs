@@ -102,9 +102,10 @@ impl Server {
         serde_json::from_str(&self.wait_for_line(&format!("\"message\":\"{message}")).await).unwrap()
     }
 
-    /// Sends `TERM`, `HUP` or another signal.
-    pub async fn signal(&self, name: &str) {
-        finish(Command::new("sh").args(["-c", "kill -s $0 $1", name, &self.pid()]), b"").await.ok();
+    /// Sends `TERM`, `HUP` or another signal, or several with spaces between them.
+    pub async fn signal(&self, names: &str) {
+        let script = "for name in $0; do kill -s $name $1; done";
+        finish(Command::new("sh").args(["-c", script, names, &self.pid()]), b"").await.ok();
     }
 
     /// Waits for the end of the process and of its output. Gives `None` if a signal ended it.
