@@ -68,12 +68,15 @@ stored! {
 impl<T: Snapshot> Timeline<T> {
     /// Takes in a sighting, and asks Stripe for the object if that leaves doubt.
     pub fn observe(&mut self, turn: &mut Turn, seen: &Sighting<T>, target: Target, id: &str) {
+        let was_in_doubt = self.is_uncertain();
         let is_news = self.add(seen);
         let in_doubt = self.is_uncertain();
+        // An older sighting raises doubt when it changes what is known of where a loop began.
+        let raises_doubt = if is_news { !seen.rank.is_read() } else { !was_in_doubt };
+        if in_doubt && raises_doubt {
+            turn.ask(target, id);
+        }
         if !seen.rank.is_read() {
-            if is_news && in_doubt {
-                turn.ask(target, id);
-            }
             return;
         }
         // A read is dated early, so it may lose to a state that it is newer than. One made later will win.

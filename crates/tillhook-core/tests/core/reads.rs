@@ -35,6 +35,13 @@ fn stripe_settles_what_events_cannot() {
 }
 
 #[test]
+fn doubt_that_an_older_event_raises_is_read_too() {
+    let mut world = World::with_key();
+    world.send(&resized(0, 9, 1)).send(&resized(5, 1, 2)).send(&resized(5, 2, 1)).asked(&[]);
+    world.send(&resized(1, 1, 7)).asked(&[SUB]);
+}
+
+#[test]
 fn a_read_settles_only_earlier_seconds_and_is_made_again_when_it_can() {
     let mut world = undecided();
     world.reply(SUB, -2, &with_status("past_due")).expect(&status("active", true)).pass(2);
