@@ -13,9 +13,11 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     Clock, Settings, SettingsError, Store, StoreError,
+    alerts::Lookout,
     apply::Progress,
     clock::duration,
     deliver::{Outlet, Until},
+    metrics::Meters,
     pacer::Pacer,
     receive::{Rejections, inbox::Inbox},
     store::registry::HEARTBEAT_MS,
@@ -37,6 +39,8 @@ pub(crate) struct Inner {
     pub inbox: Inbox,
     pub rejections: Rejections,
     pub pacer: Pacer,
+    pub meters: Meters,
+    pub lookout: Lookout,
     /// Fires after each of this instance's apply transactions.
     pub ledger_changed: Notify,
     /// Tells this process from others on the same database.
@@ -70,6 +74,8 @@ impl Engine {
             store,
             rejections: Rejections::default(),
             pacer: Pacer::default(),
+            meters: Meters::default(),
+            lookout: Lookout::default(),
             ledger_changed: Notify::new(),
             instance: fastrand::i64(..),
             settings: ArcSwap::default(),
@@ -101,6 +107,7 @@ impl Engine {
         if let Some(source) = self.inner.store.register(self.inner.instance, settings.clone()).await? {
             return Err(EngineError::ModeChanged(source));
         }
+        self.inner.meters.configure(&settings);
         self.inner.settings.store(settings);
         self.inner.outlets.send_replace(outlets);
         Ok(())
@@ -122,6 +129,8 @@ impl Engine {
         let mut workers = JoinSet::new();
         let (engine, stopped) = (self.clone(), stop.clone());
         workers.spawn(async move { engine.apply_until(&stopped).await });
+        let (engine, stopped) = (self.clone(), stop.clone());
+        workers.spawn(async move { engine.watch_until(&stopped).await });
         if self.inner.store.is_shared() {
             let (engine, stopped) = (self.clone(), stop.clone());
             workers.spawn(async move { engine.heartbeat_until(&stopped).await });

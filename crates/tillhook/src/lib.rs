@@ -2,11 +2,13 @@
 
 #[cfg(feature = "admin")]
 pub mod admin;
+mod alerts;
 mod apply;
 mod clock;
 mod deliver;
 mod engine;
 mod handler;
+mod metrics;
 pub mod operate;
 mod pacer;
 pub mod query;
@@ -16,9 +18,11 @@ mod status;
 mod store;
 mod tls;
 
+pub use alerts::{Alert, AlertKind};
 pub use clock::Clock;
 pub use engine::{Engine, EngineError};
 pub use handler::{Handler, Message, Outcome};
+pub use metrics::Point;
 pub use receive::{Answer, Rejection};
 pub use settings::{Destination, Endpoint, Filter, Mode, Settings, SettingsError, Signing, Source, Takes, Target};
 pub use status::{DeliveryCounts, DestinationState, DestinationStatus, Status};

@@ -4,9 +4,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    DeliveryState, Engine, StoreError,
+    Alert, DeliveryState, Engine, StoreError,
     clock::timestamp,
     store::{
+        alerts,
         driver::Access,
         query::status,
         tally::{self, Totals},
@@ -30,6 +31,8 @@ pub struct Status {
     pub last_event_at: Option<Timestamp>,
     /// Every destination that the store knows, by name.
     pub destinations: Vec<DestinationStatus>,
+    /// What needs a person now, oldest first.
+    pub alerts: Vec<Alert>,
 }
 
 /// Deliveries by state.
@@ -83,14 +86,16 @@ impl Engine {
     /// How the engine is doing.
     pub async fn status(&self) -> Result<Status, StoreError> {
         let read = self.inner.store.transact(Access::Read, async |tx| {
-            Ok((Totals::read(&tx).await?, status::last_event_at(&tx).await?, status::destinations(&tx).await?))
+            let (totals, alerts) = (Totals::read(&tx).await?, alerts::open(&tx).await?);
+            Ok((totals, status::last_event_at(&tx).await?, status::destinations(&tx).await?, alerts))
         });
-        let (totals, last, known) = read.await?;
+        let (totals, last, known, alerts) = read.await?;
         Ok(Status {
             events: totals.of(tally::EVENTS, None),
             unapplied: totals.of(tally::UNAPPLIED, None),
             facts: totals.of(tally::FACTS, None),
             deliveries: counts(&totals, None),
+            alerts: alerts.into_iter().chain(self.store_alert()).collect(),
             last_event_at: last.map(timestamp),
             destinations: known
                 .into_iter()

@@ -197,6 +197,7 @@ impl Prepared {
         let flag = |(code, detail): (FlagCode, String)| Flag {
             event: *seq,
             event_id: envelope.id.clone(),
+            source: name.clone(),
             code,
             detail: detail.chars().take(MAX_FLAG_CHARS).collect(),
         };

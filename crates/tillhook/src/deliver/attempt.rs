@@ -153,7 +153,7 @@ fn timed_out(limit: Duration) -> Reply {
 }
 
 /// The innermost error says what happened, and unlike the outermost it doesn't quote the URL, which may hold a secret.
-fn root_cause(error: &reqwest::Error) -> String {
+pub(crate) fn root_cause(error: &reqwest::Error) -> String {
     std::iter::successors(error.source(), |cause| (*cause).source())
         .last()
         .map_or("unknown".to_owned(), ToString::to_string)

@@ -8,6 +8,7 @@ mod worker;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+pub(crate) use attempt::root_cause;
 use health::Health;
 use tokio::sync::Notify;
 pub(crate) use worker::Until;
@@ -15,6 +16,7 @@ pub(crate) use worker::Until;
 use crate::{
     Destination, Target,
     clock::{Millis, millis},
+    metrics::DestinationMeters,
     store::exchange::Claim,
     tls,
 };
@@ -36,6 +38,7 @@ pub(crate) struct Outlet {
 struct Live {
     health: Mutex<Health>,
     owed: Notify,
+    meters: DestinationMeters,
 }
 
 impl Outlet {
@@ -49,6 +52,10 @@ impl Outlet {
 
     pub fn health(&self) -> MutexGuard<'_, Health> {
         self.live.health.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn meters(&self) -> &DestinationMeters {
+        &self.live.meters
     }
 
     /// Says that a delivery has become due.

@@ -163,6 +163,7 @@ impl Turn {
         let destination = &self.outlet.destination;
         let (name, id, kind) = (&destination.name, &delivery.about.id, &delivery.about.kind);
         let (took, succeeded) = (evidence.ended_at - evidence.started_at, reply.class == Class::Accepted);
+        self.outlet.meters().attempted(succeeded, took, evidence.ended_at - delivery.owed_at);
         let excused = self.is_excused(evidence, &reply) && evidence.ended_at - delivery.owed_at < GRACE;
         let attempts = delivery.attempts + u32::from(!excused);
         let asked = reply.retry_after.unwrap_or(0);

@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use arc_swap::ArcSwapOption;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 
 use crate::store::{Store, StoreError, accept::Arrival};
@@ -37,7 +38,7 @@ pub(crate) struct Inbox {
 #[derive(Default)]
 struct Shared {
     stored: Notify,
-    failing: AtomicBool,
+    failure: ArcSwapOption<StoreError>,
     flooded: AtomicBool,
 }
 
@@ -65,6 +66,11 @@ impl Inbox {
     /// Resolves once an event has been stored since it last did.
     pub async fn stored(&self) {
         self.shared.stored.notified().await;
+    }
+
+    /// Why the last commit failed, if it did.
+    pub fn failure(&self) -> Option<StoreError> {
+        self.shared.failure.load().as_deref().cloned()
     }
 
     /// Whether events have piled up since this was last asked.
@@ -95,7 +101,10 @@ async fn commit_batches(store: Store, mut queue: mpsc::UnboundedReceiver<Waiting
 impl Shared {
     /// Logs the start and the end of a spell of failures.
     fn report(&self, error: Option<&StoreError>) {
-        match (self.failing.swap(error.is_some(), Ordering::Relaxed), error) {
+        if error.is_none() && self.failure.load().is_none() {
+            return;
+        }
+        match (self.failure.swap(error.cloned().map(Arc::new)).is_some(), error) {
             (false, Some(error)) => tracing::error!(%error, "events can't be stored, so Stripe is told to retry"),
             (true, None) => tracing::info!("events are being stored again"),
             _ => {}

@@ -4,6 +4,8 @@ mod http;
 pub(crate) mod inbox;
 mod rejections;
 
+use std::time::Instant;
+
 use ::http::{HeaderMap, StatusCode};
 pub use rejections::Rejection;
 pub(crate) use rejections::{Cause, Rejections};
@@ -11,6 +13,7 @@ use tillhook_core::{envelope::Envelope, ledger, signature};
 
 use crate::{
     Engine, Settings, Source,
+    alerts::signatures::Stream,
     store::{
         accept::{Arrival, Reach},
         codec,
@@ -66,11 +69,19 @@ impl Engine {
     ///
     /// It answers within five seconds, and with a 200 only once the event is on disk.
     pub async fn receive(&self, source: &str, headers: &HeaderMap, body: &[u8]) -> Answer {
-        let settings = self.settings();
+        let (settings, began) = (self.settings(), Instant::now());
         let Some(source) = settings.source_named(source) else { return self.reject(None, &Cause::NoSuchSource) };
         match self.verified(&settings, source, headers, body) {
-            Ok(envelope) => self.store_event(&settings, source, envelope, body).await,
-            Err(cause) => self.reject(Some(&source.name), &cause),
+            Ok(envelope) => {
+                let stream = Stream::of(&envelope);
+                let answer = self.store_event(&settings, source, envelope, body).await;
+                self.inner.meters.answered(&source.name, stream, answer, self.clock().millis(), began.elapsed());
+                answer
+            }
+            Err(cause) => {
+                self.suspect_signatures(source, headers, body, &cause);
+                self.reject(Some(&source.name), &cause)
+            }
         }
     }
 
@@ -112,6 +123,7 @@ impl Engine {
 
     fn reject(&self, source: Option<&str>, cause: &Cause) -> Answer {
         self.inner.rejections.record(self.clock(), source, cause);
+        self.inner.meters.rejected(source, cause.label());
         match cause {
             Cause::NoSuchSource => Answer::NoSuchSource,
             Cause::TooLarge(_) => Answer::TooLarge,

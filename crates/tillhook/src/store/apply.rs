@@ -11,11 +11,12 @@ use tillhook_core::{
 use super::{
     MessageKey, Store, StoreError,
     accept::Reach,
+    alerts::{self, Episode},
     codec,
     driver::{Access, Tx},
     value::{FromRow, Row, from_columns, params},
 };
-use crate::clock::Millis;
+use crate::{alerts::words, clock::Millis};
 
 /// Large enough to spread a transaction's fixed cost, and small enough that Stripe's events wait only a few
 /// milliseconds for SQLite's writer.
@@ -207,11 +208,18 @@ impl FlagCode {
 pub(crate) struct Flag {
     pub event: i64,
     pub event_id: String,
+    pub source: String,
     pub code: FlagCode,
     pub detail: String,
 }
 
+/// Writes the flags, and raises an alert with the latest of each code and source.
 pub(crate) fn flag(tx: &Tx, flags: &[Flag], now: Millis) -> Result<(), StoreError> {
+    let mut raised = HashSet::new();
+    for flag in flags.iter().rev().filter(|flag| raised.insert((flag.code.as_str(), &flag.source))) {
+        let (kind, text) = words::flagged(flag);
+        alerts::raise(tx, &Episode::new(kind, &flag.source, &text, tx.clock.millis()))?;
+    }
     tx.execute_each(
         "INSERT INTO flags (event, code, detail, flagged_at) VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO NOTHING",
         flags.iter().map(|flag| params![flag.event, flag.code.as_str(), &flag.detail, now]),

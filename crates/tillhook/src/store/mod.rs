@@ -1,12 +1,14 @@
 //! The database, as whole, atomic, batched operations. No billing rule lives here.
 
 pub(crate) mod accept;
+pub(crate) mod alerts;
 pub(crate) mod apply;
 pub(crate) mod codec;
 pub(crate) mod deliveries;
 pub(crate) mod driver;
 mod error;
 pub(crate) mod exchange;
+pub(crate) mod gauges;
 pub(crate) mod ledger;
 mod migrate;
 pub(crate) mod operate;

@@ -15,7 +15,7 @@ use crate::{
 /// How often an instance says again which filters it has.
 pub(crate) const HEARTBEAT_MS: Millis = 10_000;
 /// An instance that is silent for this long is taken to be gone.
-const SILENCE_MS: Millis = 3 * HEARTBEAT_MS;
+pub(crate) const SILENCE_MS: Millis = 3 * HEARTBEAT_MS;
 
 /// A source, as apply needs it.
 #[derive(Clone, Debug)]

@@ -5,9 +5,11 @@
 #[macro_use]
 mod harness;
 
+mod alerts;
 mod handlers;
 mod instances;
 mod lanes;
+mod metrics;
 mod opening;
 mod outages;
 mod receiving;

@@ -3,6 +3,7 @@
 //! Each module lists its [`Route`]s. That one list makes the router, the checks on tokens and parameters, and the OpenAPI
 //! document, so a new route needs only a line in it.
 
+mod care;
 mod deliveries;
 mod inbox;
 mod ledger;
@@ -24,7 +25,10 @@ type Reply<T> = Result<Json<T>, Problem>;
 
 fn routes() -> Vec<Route> {
     let status = Route::get("/v1/status", status, "Counts, and the state of each destination").gives::<Status>();
-    [vec![status], ledger::routes(), inbox::routes(), deliveries::routes()].into_iter().flatten().collect()
+    [vec![status], ledger::routes(), inbox::routes(), deliveries::routes(), care::routes()]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 pub(super) fn router(tokens: &Tokens) -> Router<Engine> {

@@ -177,3 +177,20 @@ CREATE TABLE tallies (
     total INTEGER NOT NULL,
     PRIMARY KEY (name, subject, shard)
 ) WITHOUT ROWID;
+
+-- One row for each episode of trouble, so that all instances together announce it once.
+CREATE TABLE alerts (
+    kind TEXT NOT NULL,
+    subject TEXT NOT NULL,
+    -- See `Phase`.
+    phase INTEGER NOT NULL,
+    words TEXT NOT NULL,
+    since INTEGER NOT NULL,
+    seen_at INTEGER NOT NULL,
+    -- A count as it stood at `seen_at`, by which its kind tells whether anything has changed.
+    mark INTEGER NOT NULL,
+    -- When to try posting it, until that has succeeded.
+    post_at INTEGER,
+    tries INTEGER NOT NULL,
+    PRIMARY KEY (kind, subject)
+) WITHOUT ROWID;

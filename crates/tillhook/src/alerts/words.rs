@@ -1,0 +1,70 @@
+//! What each alert says: the cause, what is at stake, and the remedy.
+
+use super::{AlertKind, signatures::Stream};
+use crate::{
+    StoreError,
+    store::apply::{Flag, FlagCode},
+};
+
+pub(super) fn outage(destination: &str, cause: &str) -> String {
+    format!(
+        "Outage at the destination {destination}: {cause}. Its deliveries are kept, and resume by themselves once it \
+         answers with a 2xx. Check the app and its logs; `tillhook deliveries --destination {destination}` shows what \
+         waits."
+    )
+}
+
+pub(super) fn dead(destination: &str, count: i64, status: Option<u16>) -> String {
+    let dead = if count == 1 { "1 delivery is".to_owned() } else { format!("{count} deliveries are") };
+    let cause = status.map_or("with no answer from the app".to_owned(), |status| format!("with HTTP {status}"));
+    format!(
+        "{dead} dead at the destination {destination}; the latest failed {cause}. The app hasn't acted on them, and \
+         they won't be tried again by themselves. See them with `tillhook deliveries --state dead`, mend the app, then \
+         run `tillhook retry --destination {destination}`, or `tillhook dismiss` those that don't matter."
+    )
+}
+
+pub(super) fn missing(destination: &str) -> String {
+    format!(
+        "The destination {destination} is no longer in the config, so its deliveries are piling up. Put it back under \
+         the same name, or give them up with `tillhook retire {destination}`."
+    )
+}
+
+pub(super) fn signatures(source: &str, stream: Stream, cause: &str) -> String {
+    let events = match stream {
+        Stream::Own => "Events",
+        Stream::Connect => "Connected accounts' events",
+        Stream::Thin => "Thin events",
+    };
+    format!(
+        "{events} at the source {source} are being rejected, and none has passed its signature check since. Cause: \
+         {cause}. If the secret was rolled in Stripe, add the new one to `secrets`. Stripe retries live events for \
+         three days; once this is mended, `tillhook sync` fetches them at once."
+    )
+}
+
+pub(super) fn store(cause: &StoreError) -> String {
+    format!(
+        "Events can't be stored: {cause}. Stripe is told to retry, which it does for three days in live mode, and \
+         deliveries are held up. Free disk space or bring the database back; work then resumes by itself."
+    )
+}
+
+pub(crate) fn flagged(Flag { source, event_id, code, detail, .. }: &Flag) -> (AlertKind, String) {
+    let (kind, remedy) = match code {
+        FlagCode::Unusable => (
+            AlertKind::UnusableEvent,
+            "It is stored and forwarded, but the ledger and its facts may lack what it says. Check the object in Stripe.",
+        ),
+        FlagCode::OtherRelease => (
+            AlertKind::OtherRelease,
+            "It is stored and forwarded. Check that your app can read that version, then set the source's \
+             `api_version` to match the endpoint.",
+        ),
+        FlagCode::AccountNotTaken => {
+            (AlertKind::AccountNotTaken, "It is stored, so `tillhook replay` can send it afterwards.")
+        }
+    };
+    (kind, format!("The event {event_id} at the source {source} needs attention: {detail}. {remedy}"))
+}

@@ -1,0 +1,124 @@
+//! What this instance has counted since it started. An event or an attempt touches only atomics.
+
+mod histogram;
+mod prometheus;
+mod series;
+
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc, Mutex, PoisonError,
+        atomic::{AtomicI64, AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use arc_swap::ArcSwap;
+use histogram::Histogram;
+pub use series::Point;
+
+use crate::{
+    Answer, Settings,
+    alerts::signatures::Stream,
+    clock::{Millis, duration},
+};
+
+/// The answers that a verified event can get, with their labels.
+const ANSWERS: [(Answer, &str); 4] = [
+    (Answer::Queued, "queued"),
+    (Answer::Duplicate, "duplicate"),
+    (Answer::Ignored, "ignored"),
+    (Answer::Unavailable, "unavailable"),
+];
+
+type Sources = BTreeMap<String, Arc<SourceMeters>>;
+/// Counts by source, which is empty where the URL named none, and by cause.
+type RejectionCounts = BTreeMap<(String, &'static str), u64>;
+
+#[derive(Default)]
+pub(crate) struct Meters {
+    sources: ArcSwap<Sources>,
+    answer_time: Histogram,
+    rejections: Mutex<RejectionCounts>,
+    series: Mutex<series::Series>,
+}
+
+#[derive(Default)]
+pub(crate) struct SourceMeters {
+    answers: [AtomicU64; ANSWERS.len()],
+    verified_at: [AtomicI64; Stream::ALL.len()],
+}
+
+impl Meters {
+    /// Makes room for new sources. Those that leave keep their counts, so that no total ever falls.
+    pub fn configure(&self, settings: &Settings) {
+        let mut sources = Sources::clone(&self.sources());
+        settings.sources.iter().for_each(|source| _ = sources.entry(source.name.clone()).or_default());
+        self.sources.store(Arc::new(sources));
+    }
+
+    pub fn sources(&self) -> Arc<Sources> {
+        self.sources.load_full()
+    }
+
+    /// Counts the answer to a verified event.
+    pub fn answered(&self, source: &str, stream: Stream, answer: Answer, now: Millis, took: Duration) {
+        if let Some(meters) = self.sources.load().get(source) {
+            meters.verified_at[stream as usize].store(now, Relaxed);
+            meters.counter(answer).map(|count| count.fetch_add(1, Relaxed));
+        }
+        self.answer_time.observe(took);
+    }
+
+    pub fn rejected(&self, source: Option<&str>, cause: &'static str) {
+        let key = (source.unwrap_or_default().to_owned(), cause);
+        *self.rejections.lock().unwrap_or_else(PoisonError::into_inner).entry(key).or_default() += 1;
+    }
+
+    /// How many verified events have had this answer, at all sources.
+    pub fn answers(&self, answer: Answer) -> u64 {
+        self.sources.load().values().map(|meters| meters.answers(answer)).sum()
+    }
+
+    fn rejections(&self) -> RejectionCounts {
+        self.rejections.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+}
+
+impl SourceMeters {
+    pub fn verified_at(&self, stream: Stream) -> Millis {
+        self.verified_at[stream as usize].load(Relaxed)
+    }
+
+    fn answers(&self, answer: Answer) -> u64 {
+        self.counter(answer).map_or(0, |count| count.load(Relaxed))
+    }
+
+    fn counter(&self, answer: Answer) -> Option<&AtomicU64> {
+        ANSWERS.iter().position(|&(known, _)| known == answer).map(|at| &self.answers[at])
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct DestinationMeters {
+    failures: AtomicU64,
+    attempt_time: Histogram,
+    /// From being owed to being accepted. Its count is that of the accepted attempts.
+    latency: Histogram,
+}
+
+impl DestinationMeters {
+    /// Counts an attempt that took `took`, and ended `age` after its delivery was owed.
+    pub fn attempted(&self, accepted: bool, took: Millis, age: Millis) {
+        self.attempt_time.observe(duration(took));
+        if accepted {
+            self.latency.observe(duration(age));
+        } else {
+            self.failures.fetch_add(1, Relaxed);
+        }
+    }
+
+    fn failures(&self) -> u64 {
+        self.failures.load(Relaxed)
+    }
+}

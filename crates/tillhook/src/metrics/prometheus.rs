@@ -1,0 +1,165 @@
+//! The metrics as Prometheus reads them. Every label is a name from the settings or one of a few fixed words.
+
+use std::{fmt, time::Duration};
+
+use prometheus_client::{
+    collector::Collector,
+    encoding::{DescriptorEncoder, NoLabelSet, text},
+    metrics::MetricType,
+    registry::Registry,
+};
+use tokio::time::timeout;
+
+use super::{
+    ANSWERS,
+    histogram::{Histogram, bound_seconds},
+};
+use crate::{
+    AlertKind, DeliveryState, Engine,
+    store::{gauges::Gauges, tally},
+};
+
+/// A scrape matters most when the database hangs, so it goes on without it.
+const STORE_TIMEOUT: Duration = Duration::from_secs(2);
+
+type Labels<'a> = Vec<(&'static str, &'a str)>;
+
+struct Scrape {
+    engine: Engine,
+    gauges: Option<Gauges>,
+}
+
+impl Engine {
+    /// The media type of [`metrics`](Self::metrics).
+    pub const METRICS_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+    /// Every metric, as text for Prometheus. While the database is away, those that come from it are left out.
+    pub async fn metrics(&self) -> String {
+        let gauges = timeout(STORE_TIMEOUT, self.inner.store.gauges()).await.ok().and_then(Result::ok);
+        let (mut registry, mut page) = (Registry::with_prefix("tillhook"), String::new());
+        registry.register_collector(Box::new(Scrape { engine: self.clone(), gauges }));
+        // Writing to a string can't fail.
+        _ = text::encode(&mut page, &registry);
+        page
+    }
+}
+
+impl Collector for Scrape {
+    fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
+        let page = &mut Page(encoder);
+        page.gauge("version", "The running release.", [(vec![("version", env!("CARGO_PKG_VERSION"))], 1.0)])?;
+        page.gauge("store_up", "Whether the database answers.", [(vec![], self.gauges.is_some().into())])?;
+        self.receiving(page)?;
+        self.delivering(page)?;
+        self.gauges.as_ref().map_or(Ok(()), |gauges| self.stored(page, gauges))
+    }
+}
+
+impl Scrape {
+    fn receiving(&self, page: &mut Page) -> fmt::Result {
+        let meters = &self.engine.inner.meters;
+        let (sources, rejections) = (meters.sources(), meters.rejections());
+        let answers = sources.iter().flat_map(|(source, meters)| {
+            let rejected = rejections.iter().filter(|((at, _), _)| at == source).map(|(_, count)| count).sum();
+            let counts = ANSWERS.map(|(answer, status)| (status, meters.answers(answer)));
+            let counts = counts.into_iter().chain([("rejected", rejected)]);
+            counts.map(|(status, count)| (vec![("source", &**source), ("status", status)], count))
+        });
+        page.counter("answers", "Answers to Stripe.", answers)?;
+        let causes = rejections.iter().map(|((source, cause), n)| (vec![("source", &**source), ("cause", *cause)], *n));
+        page.counter("rejections", "Rejected requests, by cause.", causes)?;
+        let help = "The time from having an event's body to its answer.";
+        page.histogram("answer_duration_seconds", help, [(vec![], &meters.answer_time)])
+    }
+
+    fn delivering(&self, page: &mut Page) -> fmt::Result {
+        let outlets = self.engine.outlets();
+        let each = || outlets.iter().map(|outlet| (vec![("destination", &*outlet.destination.name)], outlet));
+        let attempts = each().flat_map(|(labels, outlet)| {
+            let (accepted, failed) = (outlet.meters().latency.counts().iter().sum(), outlet.meters().failures());
+            [("accepted", accepted), ("failed", failed)].map(|(outcome, n)| (vec![labels[0], ("outcome", outcome)], n))
+        });
+        page.counter("attempts", "Attempts at deliveries.", attempts)?;
+        let times = each().map(|(labels, outlet)| (labels, &outlet.meters().attempt_time));
+        page.histogram("attempt_duration_seconds", "The time that the app took over an attempt.", times)?;
+        let latencies = each().map(|(labels, outlet)| (labels, &outlet.meters().latency));
+        page.histogram("delivery_latency_seconds", "The time from being owed to being accepted.", latencies)?;
+        let outages = each().map(|(labels, outlet)| (labels, outlet.health().outage().is_some().into()));
+        page.gauge("destination_outage", "Whether this instance is sending only probes.", outages)
+    }
+
+    fn stored(&self, page: &mut Page, gauges: &Gauges) -> fmt::Result {
+        let (Gauges { totals, destinations, .. }, settings) = (gauges, self.engine.settings());
+        for (name, help, tally) in [
+            ("events", "Stored events.", tally::EVENTS),
+            ("unapplied_events", "Stored events that the ledger hasn't taken in yet.", tally::UNAPPLIED),
+            ("facts", "Recorded facts.", tally::FACTS),
+        ] {
+            let sources = settings.sources.iter().map(|source| &*source.name);
+            page.gauge(name, help, sources.map(|one| (vec![("source", one)], totals.of(tally, Some(one)) as f64)))?;
+        }
+        let seconds = |millis| millis as f64 / 1e3;
+        let last = gauges.last_event_at.map(|at| (vec![], seconds(at)));
+        page.gauge("last_event_timestamp_seconds", "When the latest event was stored.", last)?;
+        let help = "How long the oldest unapplied event has waited.";
+        page.gauge("unapplied_age_seconds", help, [(vec![], seconds(gauges.unapplied_age))])?;
+
+        let each = || destinations.iter().map(|(one, age)| (("destination", &*one.name), one.paused, *age));
+        let deliveries = each().flat_map(|(label, ..)| {
+            let states = DeliveryState::ALL.map(DeliveryState::as_str);
+            states.map(|state| (vec![label, ("state", state)], totals.of(state, Some(label.1)) as f64))
+        });
+        page.gauge("deliveries", "Deliveries by state.", deliveries)?;
+        let help = "How long the oldest delivery at the front of the queue has been owed.";
+        page.gauge("backlog_age_seconds", help, each().map(|(label, _, age)| (vec![label], seconds(age))))?;
+        let paused = each().map(|(label, paused, _)| (vec![label], paused.into()));
+        page.gauge("destination_paused", "Whether a person has paused it.", paused)?;
+
+        let open: Vec<_> = gauges.alerts.iter().cloned().chain(self.engine.store_alert()).collect();
+        let count = |kind| open.iter().filter(|alert| alert.kind == kind).count() as f64;
+        page.gauge("alerts", "Open alerts.", AlertKind::ALL.map(|kind| (vec![("kind", kind.as_str())], count(kind))))
+    }
+}
+
+impl fmt::Debug for Scrape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Scrape")
+    }
+}
+
+struct Page<'a>(DescriptorEncoder<'a>);
+
+impl Page<'_> {
+    fn counter<'a>(&mut self, name: &str, help: &str, all: impl IntoIterator<Item = (Labels<'a>, u64)>) -> fmt::Result {
+        let mut family = self.0.encode_descriptor(name, help, None, MetricType::Counter)?;
+        all.into_iter().try_for_each(|(labels, count)| {
+            family.encode_family(&labels)?.encode_counter::<NoLabelSet, _, u64>(&count, None)
+        })
+    }
+
+    fn gauge<'a>(&mut self, name: &str, help: &str, all: impl IntoIterator<Item = (Labels<'a>, f64)>) -> fmt::Result {
+        let mut family = self.0.encode_descriptor(name, help, None, MetricType::Gauge)?;
+        all.into_iter().try_for_each(|(labels, value)| match labels.is_empty() {
+            true => family.encode_gauge(&value),
+            false => family.encode_family(&labels)?.encode_gauge(&value),
+        })
+    }
+
+    fn histogram<'a>(
+        &mut self,
+        name: &str,
+        help: &str,
+        all: impl IntoIterator<Item = (Labels<'a>, &'a Histogram)>,
+    ) -> fmt::Result {
+        let mut family = self.0.encode_descriptor(name, help, None, MetricType::Histogram)?;
+        all.into_iter().try_for_each(|(labels, histogram)| {
+            let (counts, sum) = (histogram.counts(), histogram.total_seconds());
+            let buckets: Vec<_> = counts.iter().enumerate().map(|(at, &count)| (bound_seconds(at), count)).collect();
+            let count = counts.iter().sum();
+            match labels.is_empty() {
+                true => family.encode_histogram::<NoLabelSet>(sum, count, &buckets, None),
+                false => family.encode_family(&labels)?.encode_histogram::<NoLabelSet>(sum, count, &buckets, None),
+            }
+        })
+    }
+}

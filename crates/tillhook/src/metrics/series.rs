@@ -1,0 +1,163 @@
+//! The last day of this instance's counts, for graphs.
+
+use std::{collections::VecDeque, sync::PoisonError, time::Duration};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::histogram::{BUCKETS, p95_ms};
+use crate::{
+    Answer, Engine,
+    clock::{Millis, millis, timestamp},
+};
+
+/// The finest step. A day of busy slots takes under 2 MB, and idle ones aren't kept.
+const SLOT: Millis = 10_000;
+const KEPT_SLOTS: i64 = 8_640;
+/// About as many as a graph can show.
+const MAX_POINTS: i64 = 360;
+
+/// Where each count lies in a row: four plain ones, then the buckets of two histograms.
+const EVENTS: usize = 0;
+const DUPLICATES: usize = 1;
+const REJECTIONS: usize = 2;
+const RETRIES: usize = 3;
+const ANSWER_TIME: usize = 4;
+const LATENCY: usize = ANSWER_TIME + BUCKETS;
+const WIDTH: usize = LATENCY + BUCKETS;
+
+/// What happened on this instance in one stretch of time.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Point {
+    /// Its start.
+    pub at: Timestamp,
+    /// Its length.
+    pub seconds: u32,
+    /// Events stored.
+    pub events: u64,
+    /// Events that were stored already.
+    pub duplicates: u64,
+    /// Requests rejected.
+    pub rejections: u64,
+    /// Deliveries accepted.
+    pub delivered: u64,
+    /// Attempts that failed.
+    pub retries: u64,
+    /// The most unapplied events and waiting deliveries that the whole store had.
+    pub backlog: u64,
+    /// The 95th percentile of the time to answer Stripe.
+    pub answer_ms: Option<f64>,
+    /// The 95th percentile of the time from a delivery being owed to its being accepted.
+    pub delivery_ms: Option<f64>,
+}
+
+struct Slot {
+    number: i64,
+    counts: [u32; WIDTH],
+    backlog: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Series {
+    slots: VecDeque<Slot>,
+    /// The running totals and the backlog at the last sample.
+    totals: Vec<u64>,
+    backlog: u64,
+}
+
+impl Series {
+    fn add(&mut self, now: Millis, totals: [u64; WIDTH], backlog: Option<u64>) {
+        let before = std::mem::replace(&mut self.totals, totals.to_vec());
+        self.backlog = backlog.unwrap_or(self.backlog);
+        // A clock that is set back adds to the newest slot.
+        let number = (now / SLOT).max(self.slots.back().map_or(0, |slot| slot.number));
+        let expired = self.slots.partition_point(|slot| slot.number <= number - KEPT_SLOTS);
+        self.slots.drain(..expired);
+        if before == totals && self.backlog == 0 {
+            return;
+        }
+        if self.slots.back().is_none_or(|slot| slot.number != number) {
+            self.slots.push_back(Slot { number, counts: [0; WIDTH], backlog: 0 });
+        }
+        let Some(slot) = self.slots.back_mut() else { return };
+        slot.backlog = slot.backlog.max(self.backlog);
+        for (at, count) in slot.counts.iter_mut().enumerate() {
+            let more = totals[at].saturating_sub(before.get(at).copied().unwrap_or(0));
+            *count = count.saturating_add(more.try_into().unwrap_or(u32::MAX));
+        }
+    }
+
+    fn points(&self, now: Millis, span: Millis) -> Vec<Point> {
+        let slots = (span / SLOT).clamp(1, KEPT_SLOTS);
+        let step = (slots + MAX_POINTS - 1) / MAX_POINTS;
+        let last = now / SLOT / step;
+        let point = |index: i64| {
+            let position = |number| self.slots.partition_point(|slot| slot.number < number);
+            let (mut sums, mut backlog) = ([0; WIDTH], 0);
+            for slot in self.slots.range(position(index * step)..position((index + 1) * step)) {
+                sums.iter_mut().zip(slot.counts).for_each(|(sum, count)| *sum += u64::from(count));
+                backlog = slot.backlog.max(backlog);
+            }
+            Point {
+                at: timestamp(index * step * SLOT),
+                seconds: (step * SLOT / 1000) as u32,
+                events: sums[EVENTS],
+                duplicates: sums[DUPLICATES],
+                rejections: sums[REJECTIONS],
+                delivered: sums[LATENCY..].iter().sum(),
+                retries: sums[RETRIES],
+                backlog,
+                answer_ms: p95_ms(&sums[ANSWER_TIME..LATENCY]),
+                delivery_ms: p95_ms(&sums[LATENCY..]),
+            }
+        };
+        (last + 1 - slots / step..=last).map(point).collect()
+    }
+}
+
+impl Engine {
+    /// What this instance did in the last `span`, up to a day: at most 360 evenly spaced points, oldest first. They are
+    /// kept in memory, so a restart begins them anew.
+    pub fn series(&self, span: Duration) -> Vec<Point> {
+        self.sample(None);
+        let series = self.inner.meters.series.lock().unwrap_or_else(PoisonError::into_inner);
+        series.points(self.clock().millis(), millis(span))
+    }
+
+    /// Adds what has been counted since the last call. Without a `backlog`, the last one stands.
+    pub(crate) fn sample(&self, backlog: Option<u64>) {
+        let (meters, mut totals) = (&self.inner.meters, [0; WIDTH]);
+        let mut series = meters.series.lock().unwrap_or_else(PoisonError::into_inner);
+        totals[EVENTS] = meters.answers(Answer::Queued) + meters.answers(Answer::Ignored);
+        totals[DUPLICATES] = meters.answers(Answer::Duplicate);
+        totals[REJECTIONS] = meters.rejections().values().sum();
+        totals[ANSWER_TIME..LATENCY].copy_from_slice(&meters.answer_time.counts());
+        for outlet in self.outlets() {
+            totals[RETRIES] += outlet.meters().failures();
+            let latencies = outlet.meters().latency.counts();
+            totals[LATENCY..].iter_mut().zip(latencies).for_each(|(total, count)| *total += count);
+        }
+        series.add(self.clock().millis(), totals, backlog);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn two_busy_days_keep_one_and_lose_no_count() {
+        let (mut series, mut totals, end) = (Series::default(), [0; WIDTH], 2 * KEPT_SLOTS * SLOT - 1);
+        for now in (0..end).step_by(SLOT as usize / 2) {
+            totals[EVENTS] += 1;
+            series.add(now, totals, Some(7));
+        }
+        assert_eq!(series.slots.len() as i64, KEPT_SLOTS);
+        for (span, count, events) in [(0, 1, 2), (3_600_000, 360, 2), (7_200_000, 360, 4), (Millis::MAX, 360, 48)] {
+            let points = series.points(end, span);
+            assert_eq!(points.len(), count);
+            assert!(points.iter().all(|point| (point.events, point.backlog) == (events, 7)), "over {span} ms");
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! The store's part of the metrics, at a cost that doesn't grow with what is stored.
+
+use super::{
+    Store, StoreError,
+    alerts::{self, Watched},
+    driver::Access,
+    query::status::last_event_at,
+    tally::Totals,
+    value::params,
+};
+use crate::{Alert, clock::Millis};
+
+/// A backlog's age is that of the oldest delivery in this many lanes at the front of the queue, since no index orders
+/// deliveries by age.
+const FRONT_LANES: usize = 100;
+
+pub(crate) struct Gauges {
+    pub totals: Totals,
+    pub alerts: Vec<Alert>,
+    pub last_event_at: Option<Millis>,
+    /// How long the oldest unapplied event has waited.
+    pub unapplied_age: Millis,
+    /// Each with the age of its backlog.
+    pub destinations: Vec<(Watched, Millis)>,
+}
+
+impl Store {
+    pub(crate) async fn gauges(&self) -> Result<Gauges, StoreError> {
+        self.transact(Access::Read, async |tx| {
+            let (now, destinations) = (tx.now().await?, alerts::watched(&tx).await?);
+            let age = |since: Option<Millis>| since.map_or(0, |since| (now - since).max(0));
+            let oldest = "SELECT min((SELECT owed_at FROM deliveries
+                              WHERE destination = ?1 AND lane = front.lane AND state = 'waiting' ORDER BY due_at LIMIT 1))
+                          FROM (SELECT lane FROM lanes WHERE destination = ?1 ORDER BY due_at LIMIT ?2) AS front";
+            let runs: Vec<_> = destinations.iter().map(|one| params![&one.name, FRONT_LANES]).collect();
+            let oldest: Vec<Vec<Option<Millis>>> = tx.select_each(oldest, runs).await?;
+            let ages = oldest.into_iter().map(|mut found| age(found.pop().flatten()));
+            let unapplied = "SELECT received_at FROM events WHERE seq = (SELECT min(event) FROM unapplied)";
+            Ok(Gauges {
+                totals: Totals::read(&tx).await?,
+                alerts: alerts::open(&tx).await?,
+                last_event_at: last_event_at(&tx).await?,
+                unapplied_age: age(tx.first(unapplied, &[]).await?),
+                destinations: destinations.into_iter().zip(ages).collect(),
+            })
+        })
+        .await
+    }
+}
