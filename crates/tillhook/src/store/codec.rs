@@ -11,8 +11,9 @@ use super::StoreError;
 
 /// A zstd frame made with [`DICTIONARY`].
 const ZSTD_WITH_DICTIONARY: u8 = 1;
-/// Text that events and facts have in common. It is part of the stored format: a better one needs a new codec number.
-const DICTIONARY: &[u8] = include_bytes!("dictionary-1.txt");
+/// Trained by zstd on our sample events in each API shape, on our facts, and on empty objects with the field names of
+/// Stripe's other common resources. It is part of the stored format: a better one needs a new codec number.
+const DICTIONARY: &[u8] = include_bytes!("dictionary-1.bin");
 /// Stripe waits while this runs, and higher levels gain little once there is a dictionary.
 const LEVEL: i32 = 1;
 
@@ -21,9 +22,16 @@ static FOR_UNPACKING: LazyLock<DecoderDictionary> = LazyLock::new(|| DecoderDict
 
 thread_local! {
     static PACKER: RefCell<Compressor<'static>> =
-        RefCell::new(Compressor::with_prepared_dictionary(&FOR_PACKING).expect("the built-in dictionary loads"));
+        RefCell::new(packer().expect("the built-in dictionary loads"));
     static UNPACKER: RefCell<Decompressor<'static>> =
         RefCell::new(Decompressor::with_prepared_dictionary(&FOR_UNPACKING).expect("the built-in dictionary loads"));
+}
+
+fn packer() -> io::Result<Compressor<'static>> {
+    let mut packer = Compressor::with_prepared_dictionary(&FOR_PACKING)?;
+    // A body is signed afresh on its way out, so damage on disk must not pass unnoticed.
+    packer.include_checksum(true)?;
+    Ok(packer)
 }
 
 pub(crate) fn pack(body: &[u8]) -> Result<Vec<u8>, StoreError> {
@@ -62,9 +70,23 @@ mod tests {
     }
 
     #[test]
+    fn a_body_stored_with_codec_1_stays_readable() {
+        let stored = [
+            1, 40, 181, 47, 253, 39, 243, 157, 9, 89, 65, 189, 0, 0, 24, 49, 10, 125, 6, 252, 93, 38, 244, 236, 35,
+            218, 32, 250, 36, 53, 187, 209, 184, 81, 247, 72, 8, 248, 183, 71, 6,
+        ];
+        assert_eq!(
+            unpack(&stored).unwrap(),
+            b"{\n  \"id\": \"evt_1\",\n  \"object\": \"event\",\n  \"pending_webhooks\": 1\n}"
+        );
+    }
+
+    #[test]
     fn damage_is_an_error() {
         let stored = pack(b"{\"id\": \"evt_1\"}").unwrap();
-        for damaged in [&[][..], &[9, 1, 2], &stored[..stored.len() - 1]] {
+        let mut flipped = stored.clone();
+        flipped[stored.len() - 6] ^= 1;
+        for damaged in [&[][..], &[9, 1, 2], &stored[..stored.len() - 1], &flipped] {
             assert!(matches!(unpack(damaged), Err(StoreError::Data(_))));
         }
     }
