@@ -64,7 +64,10 @@ on_every_store! {
             rig.send(&busy.sample("customer.updated").unwrap()).await;
         }
         let clock = rig.clock.clone();
-        rig.app.respond(move |_| std::future::ready(clock.advance(std::time::Duration::from_millis(1))));
+        rig.app.answer(move |_| {
+            clock.advance(std::time::Duration::from_millis(1));
+            200
+        });
         rig.deliver(&other).await;
         assert!(rig.app.accepted_ids().iter().position(|id| id == other.id()).unwrap() <= 16);
     }
