@@ -14,13 +14,13 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     Clock, Settings, SettingsError, Store, StoreError,
     alerts::Lookout,
-    apply::Progress,
     clock::duration,
     deliver::{Outlet, Until},
     metrics::Meters,
     pacer::Pacer,
     receive::{Rejections, inbox::Inbox},
     store::registry::HEARTBEAT_MS,
+    sync::{self, Links},
 };
 
 /// How often an idle worker looks for work that no signal announces, such as another instance's.
@@ -45,6 +45,9 @@ pub(crate) struct Inner {
     pub ledger_changed: Notify,
     /// Tells this process from others on the same database.
     pub instance: i64,
+    /// Whether it is here to take events, rather than for one command.
+    serves: bool,
+    pub links: watch::Sender<Links>,
     settings: ArcSwap<Settings>,
     outlets: watch::Sender<Outlets>,
     /// Keeps a heartbeat from writing old settings over new ones.
@@ -69,6 +72,16 @@ pub enum EngineError {
 impl Engine {
     /// An engine that can receive at once. Nothing is applied or delivered until it is [run](Self::run).
     pub async fn new(store: Store, settings: Settings) -> Result<Self, EngineError> {
+        Self::open(store, settings, true).await
+    }
+
+    /// An engine for one command where no server runs. It doesn't count as a source's first start, which is when
+    /// tillhook takes the account's events over.
+    pub async fn for_command(store: Store, settings: Settings) -> Result<Self, EngineError> {
+        Self::open(store, settings, false).await
+    }
+
+    async fn open(store: Store, settings: Settings, serves: bool) -> Result<Self, EngineError> {
         let inner = Inner {
             inbox: Inbox::start(store.clone()),
             store,
@@ -78,6 +91,8 @@ impl Engine {
             lookout: Lookout::default(),
             ledger_changed: Notify::new(),
             instance: fastrand::i64(..),
+            serves,
+            links: watch::Sender::default(),
             settings: ArcSwap::default(),
             outlets: watch::Sender::default(),
             registering: Mutex::default(),
@@ -86,6 +101,7 @@ impl Engine {
         engine.reconfigure(settings).await?;
         if !engine.inner.store.is_shared() {
             engine.inner.store.expire_leases().await?;
+            engine.inner.store.expire_stripe_leases().await?;
         }
         Ok(engine)
     }
@@ -104,12 +120,16 @@ impl Engine {
                 })?;
             outlets.insert(name.clone(), Arc::new(outlet));
         }
-        if let Some(source) = self.inner.store.register(self.inner.instance, settings.clone()).await? {
+        let links = sync::links(&settings, self.clock())?;
+        if let Some(source) =
+            self.inner.store.register(self.inner.instance, settings.clone(), self.inner.serves).await?
+        {
             return Err(EngineError::ModeChanged(source));
         }
         self.inner.meters.configure(&settings);
         self.inner.settings.store(settings);
         self.inner.outlets.send_replace(outlets);
+        self.inner.links.send_replace(links);
         Ok(())
     }
 
@@ -123,7 +143,7 @@ impl Engine {
         &self.inner.store.clock
     }
 
-    /// Applies and delivers until `stop` fires. It then finishes the attempts in flight and hands back its leases,
+    /// Applies, asks Stripe and delivers until `stop` fires. It then finishes the attempts in flight and hands back its leases,
     /// within ten seconds. While the database is away it keeps trying.
     pub async fn run(&self, stop: CancellationToken) {
         let mut workers = JoinSet::new();
@@ -131,6 +151,8 @@ impl Engine {
         workers.spawn(async move { engine.apply_until(&stopped).await });
         let (engine, stopped) = (self.clone(), stop.clone());
         workers.spawn(async move { engine.watch_until(&stopped).await });
+        let (engine, stopped) = (self.clone(), stop.clone());
+        workers.spawn(async move { engine.ask_until(&stopped).await });
         if self.inner.store.is_shared() {
             let (engine, stopped) = (self.clone(), stop.clone());
             workers.spawn(async move { engine.heartbeat_until(&stopped).await });
@@ -139,10 +161,10 @@ impl Engine {
         workers.join_all().await;
     }
 
-    /// Applies and delivers everything that is due, then returns. Tests use this in place of [`run`](Self::run).
+    /// Applies, asks Stripe and delivers everything that is due, then returns. Tests use this in place of [`run`](Self::run).
     pub async fn run_until_idle(&self) -> Result<(), StoreError> {
         loop {
-            while let Progress::Applied = self.apply_once().await? {}
+            self.catch_up().await?;
             let deliver = |outlet: Arc<Outlet>| outlet.deliver(self.clone(), CancellationToken::new(), Until::Idle);
             if !try_join_all(self.outlets().into_iter().map(deliver)).await?.contains(&true) {
                 return Ok(());

@@ -16,6 +16,8 @@ mod receive;
 mod settings;
 mod status;
 mod store;
+pub mod stripe;
+pub mod sync;
 mod tls;
 
 pub use alerts::{Alert, AlertKind};

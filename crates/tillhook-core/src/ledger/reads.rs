@@ -115,6 +115,11 @@ impl Read {
         &self.id
     }
 
+    /// Whether history raised it, so that its reply gives no facts.
+    pub fn is_quiet(&self) -> bool {
+        self.quiet
+    }
+
     /// What to request.
     pub fn request(&self) -> Request {
         let collection = self.target.names().1;

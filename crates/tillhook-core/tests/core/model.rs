@@ -154,3 +154,16 @@ fn difference(before: &Value, after: &Value) -> Value {
     let changed = old.keys().chain(new.keys()).filter(|name| before[name] != after[name]);
     changed.map(|name| (name.clone(), difference(&before[name], &after[name]))).collect::<Map<_, _>>().into()
 }
+
+/// Whether `actual` has all that `expected` names. Lists must be of one length.
+pub fn fits(actual: &Value, expected: &Value) -> bool {
+    match (actual, expected) {
+        (Value::Object(actual), Value::Object(expected)) => {
+            expected.iter().all(|(name, expected)| actual.get(name).is_some_and(|actual| fits(actual, expected)))
+        }
+        (Value::Array(actual), Value::Array(expected)) => {
+            actual.len() == expected.len() && actual.iter().zip(expected).all(|(a, b)| fits(a, b))
+        }
+        _ => actual == expected,
+    }
+}

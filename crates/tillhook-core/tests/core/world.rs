@@ -10,6 +10,7 @@ use tillhook_core::{
 };
 
 use crate::events::{Event, T};
+pub use crate::model::fits;
 
 /// What the store was asked to do.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -241,17 +242,4 @@ impl World {
 #[track_caller]
 pub fn in_any_order(events: &[Event], outcomes: Value) {
     World::new().in_any_order(events, outcomes);
-}
-
-/// Whether `actual` has all that `expected` names. Lists must be of one length.
-pub fn fits(actual: &Value, expected: &Value) -> bool {
-    match (actual, expected) {
-        (Value::Object(actual), Value::Object(expected)) => {
-            expected.iter().all(|(name, expected)| actual.get(name).is_some_and(|actual| fits(actual, expected)))
-        }
-        (Value::Array(actual), Value::Array(expected)) => {
-            actual.len() == expected.len() && actual.iter().zip(expected).all(|(a, b)| fits(a, b))
-        }
-        _ => actual == expected,
-    }
 }

@@ -1,5 +1,7 @@
 //! What each path of the API gives.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
 use super::account::{Account, Found};
@@ -55,6 +57,12 @@ pub(super) fn get(mut call: Call<'_>) -> Result<String, Refusal> {
             let id = call.query.require("subscription")?;
             let subscription = account.find_kind("subscription", &id).map_err(Refusal::in_parameter)?;
             list_entries(call, entries(&expand::owned(&subscription)["items"]))
+        }
+        ["v1", "entitlements", "features"] => {
+            let granted = account.entitlements.values().flatten().filter_map(|it| it["lookup_key"].as_str());
+            let feature =
+                |key| json!({"id": format!("feat_{key}"), "object": "entitlements.feature", "lookup_key": key});
+            list_entries(call, granted.collect::<BTreeSet<_>>().into_iter().map(feature).collect())
         }
         ["v1", "entitlements", "active_entitlements"] => {
             let id = call.query.require("customer")?;

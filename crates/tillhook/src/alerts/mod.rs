@@ -74,6 +74,8 @@ alert_kinds! {
     SignaturesFailing = "signatures_failing",
     /// Sync found events that never arrived.
     MissedEvents = "missed_events",
+    /// Sync has not run for longer than Stripe keeps events.
+    SyncGap = "sync_gap",
     /// Stripe has disabled an endpoint.
     EndpointDisabled = "endpoint_disabled",
     /// Stripe's API refuses the key, or can't be reached.

@@ -3,6 +3,7 @@
 
 pub(crate) mod fold;
 mod record;
+pub(crate) mod replies;
 
 use std::{
     ops::Range,
@@ -58,10 +59,11 @@ impl Engine {
 
     /// Applies one batch of events and timers.
     pub(crate) async fn apply_once(&self) -> Result<Progress, StoreError> {
-        let Backlog { events, timers, next_timer_in } = self.inner.store.backlog().await?;
+        let Backlog { mut events, timers, next_timer_in } = self.inner.store.backlog().await?;
         if events.is_empty() && timers.is_empty() {
             return Ok(Progress::Idle(next_timer_in));
         }
+        self.place_thin_events(&mut events).await?;
         let settings = self.settings();
         let preparing = tokio::task::spawn_blocking(move || {
             let events = events.into_iter().map(|event| prepare(event, &settings.rules));
@@ -111,6 +113,7 @@ impl Engine {
             tracing::debug!(id = fact.id, kind = fact.kind(), object = fact.object(), "fact recorded");
         }
         recorded.destinations.iter().for_each(|destination| self.wake(destination));
+        recorded.askers.iter().for_each(|source| self.wake_reader(source));
         self.inner.ledger_changed.notify_waiters();
     }
 }

@@ -8,7 +8,10 @@ use tillhook_core::{
     ledger::{Position, Reading, Rules},
 };
 
-use super::fold::{Input, Step, fold};
+use super::{
+    fold::{Input, Step, fold},
+    replies::Reply,
+};
 use crate::{
     Filter,
     store::{
@@ -17,12 +20,13 @@ use crate::{
         apply::{self, Filed, Flag, FlagCode, Timer, Unapplied},
         deliveries,
         driver::Tx,
+        reads::{self, Asked},
         registry::{self, KnownSource, Route},
         tally::{self, Tallies},
     },
 };
 
-const MAX_FLAG_CHARS: usize = 500;
+pub(super) const MAX_FLAG_CHARS: usize = 500;
 
 /// An event with all that could be worked out from it alone.
 pub(crate) struct Prepared {
@@ -34,6 +38,7 @@ pub(crate) struct Prepared {
 pub(crate) enum Work {
     Event(Box<Prepared>),
     Timer(Timer),
+    Reply(Box<Reply>),
 }
 
 /// What a transaction recorded.
@@ -42,6 +47,8 @@ pub(crate) struct Recorded {
     pub flags: Vec<Flag>,
     /// Those that are owed something new.
     pub destinations: BTreeSet<String>,
+    /// The sources that have new questions for Stripe.
+    pub askers: BTreeSet<String>,
 }
 
 /// Applies `batch`. With a `failure` from an earlier try it leaves the ledger alone: events are flagged with that cause
@@ -52,11 +59,12 @@ pub(super) async fn record(
     rules: &Rules,
     failure: Option<&str>,
 ) -> Result<Recorded, StoreError> {
-    let (mut events, mut timers) = (Vec::new(), Vec::new());
+    let (mut events, mut timers, mut replies) = (Vec::new(), Vec::new(), Vec::new());
     for work in batch {
         match work {
             Work::Event(prepared) => events.push(&**prepared),
             Work::Timer(timer) => timers.push(timer),
+            Work::Reply(reply) => replies.push(&**reply),
         }
     }
     let ours = apply::take_unapplied(tx, events.iter().map(|one| one.event.seq).collect()).await?;
@@ -78,13 +86,25 @@ pub(super) async fn record(
             Some(Step { source: source(name)?, account, lane: &key.id, input, quiet: false })
         }));
     }
+    replies.retain(|reply| source(&reply.source).is_some());
+    let first_reply = steps.len();
+    steps.extend(replies.iter().filter_map(|reply| Some(reply.step(source(&reply.source)?))));
     let mut problems: Vec<Vec<String>> = events
         .iter()
         .map(|one| one.reading.flags.iter().cloned().chain(failure.map(str::to_owned)).collect())
         .collect();
-    let mut facts = Vec::new();
-    for (step, effects) in fold(tx, &steps, rules, now).await? {
+    let (mut facts, mut asked, mut reply_flags) = (Vec::new(), Vec::new(), Vec::new());
+    for (step, mut effects) in fold(tx, &steps, rules, now).await? {
+        let reply = step.checked_sub(first_reply).map(|at| replies[at]);
+        reply_flags.extend(reply.and_then(|reply| reply.credit(&mut effects)));
         facts.extend(effects.facts);
+        asked.extend(effects.reads.iter().map(|read| Asked {
+            source: &steps[step].source.name,
+            account: steps[step].account,
+            question: read.to_string(),
+            is_history: read.is_quiet(),
+            event: causes.get(step).map(|&at| events[at].event.seq).or_else(|| Some(reply?.asker.as_ref()?.seq)),
+        }));
         if let Some(&event) = causes.get(step) {
             problems[event].extend(effects.flags);
         }
@@ -93,12 +113,15 @@ pub(super) async fn record(
         .iter()
         .zip(problems)
         .flat_map(|(one, problems)| one.flags(&problems, source(&one.event.source), &routes))
+        .chain(reply_flags)
         .collect();
     apply::flag(tx, &flags, now)?;
+    reads::ask(tx, &asked, now)?;
+    let askers = asked.iter().map(|one| one.source.to_owned()).collect();
 
     let facts = apply::record_facts(tx, facts, now).await?;
     let destinations = file_and_owe(tx, &events, &facts, &routes, now)?;
-    Ok(Recorded { facts: facts.into_iter().map(|(_, fact)| fact).collect(), flags, destinations })
+    Ok(Recorded { facts: facts.into_iter().map(|(_, fact)| fact).collect(), flags, destinations, askers })
 }
 
 /// Indexes the events and facts, makes their deliveries and updates the counts. Gives the destinations that are owed.

@@ -82,12 +82,13 @@ impl Engine {
     }
 
     /// The order once its session is known to be complete or expired, or as it stands after `wait`. For a success page,
-    /// which the buyer often reaches before Stripe's event arrives.
+    /// which the buyer often reaches before Stripe's event arrives. With an API key, the session is read from Stripe.
     pub async fn wait_for_order(&self, scope: &Scope, id: &str, wait: Duration) -> Result<Option<Order>, RequestError> {
         if wait > MAX_WAIT {
             return Err(RequestError::Invalid(format!("wait must be at most {}s", MAX_WAIT.as_secs())));
         }
         let (deadline, place) = (Instant::now() + wait, WAITERS.try_acquire());
+        let mut unasked = Some(self.resolve(scope)?);
         loop {
             // Made before the look, so that a change during it isn't missed.
             let (changed, looked_at) = (pin!(self.inner.ledger_changed.notified()), Instant::now());
@@ -97,6 +98,9 @@ impl Engine {
             };
             if order.as_ref().is_some_and(known) || looked_at >= deadline || place.is_err() {
                 return Ok(order);
+            }
+            if let Some(scope) = unasked.take() {
+                self.ask_for_session(scope, id);
             }
             let next_poll = if self.inner.store.is_shared() { looked_at + WAIT_POLL } else { deadline };
             _ = timeout_at(next_poll.min(deadline), changed).await;

@@ -63,6 +63,11 @@ impl Inbox {
         tokio::time::timeout(COMMIT_WAIT, replied).await.ok()?.ok()
     }
 
+    /// Says that events have been stored by another way than this.
+    pub fn announce(&self) {
+        self.shared.stored.notify_one();
+    }
+
     /// Resolves once an event has been stored since it last did.
     pub async fn stored(&self) {
         self.shared.stored.notified().await;

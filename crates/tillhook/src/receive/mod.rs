@@ -138,7 +138,7 @@ impl Engine {
 }
 
 /// Whether the ledger or a destination wants the event's type. This only words the answer: apply has the last word.
-fn is_wanted(settings: &Settings, source: &Source, envelope: &Envelope) -> bool {
+pub(crate) fn is_wanted(settings: &Settings, source: &Source, envelope: &Envelope) -> bool {
     ledger::reads_type(&envelope.kind)
         || settings.destinations.iter().any(|destination| {
             destination.filter.covers_source(&source.name)

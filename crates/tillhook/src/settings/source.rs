@@ -1,11 +1,12 @@
 //! A Stripe account in one mode.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use tillhook_core::secret::{ApiKey, SigningSecret};
 use url::{Host, Url};
 
 use super::{Section, SettingsError};
+use crate::stripe::Api;
 
 const STRIPE_API: &str = "https://api.stripe.com";
 
@@ -37,6 +38,8 @@ pub struct Source {
     pub api_key: Option<ApiKey>,
     /// The only place that the key is sent to.
     pub api_base: Url,
+    /// Answers for Stripe in place of `api_key` and `api_base`.
+    pub api: Option<Arc<dyn Api>>,
     /// How often to look for missed events. 15 minutes by default.
     pub sync_every: Duration,
     /// Read a subscription from Stripe on each of its events, not only where the events can't decide.
@@ -54,6 +57,7 @@ impl Source {
             api_version: None,
             api_key: None,
             api_base: Url::parse(STRIPE_API).expect("a constant URL"),
+            api: None,
             sync_every: Duration::from_secs(15 * 60),
             reread_always: false,
         }
@@ -61,6 +65,10 @@ impl Source {
 
     pub(crate) fn is_live(&self) -> bool {
         self.mode == Mode::Live
+    }
+
+    pub(crate) fn can_read(&self) -> bool {
+        self.api_key.is_some() || self.api.is_some()
     }
 
     pub(super) fn check(&self) -> Result<(), SettingsError> {
@@ -82,7 +90,7 @@ impl Source {
             "must begin with https:// unless it is a loopback address, since the API key is sent there",
         )?;
         section.require(!self.sync_every.is_zero(), "sync_every", "must be above zero; the default is 15m")?;
-        section.require(!self.reread_always || self.api_key.is_some(), "reread", "needs an api_key to read with")
+        section.require(!self.reread_always || self.can_read(), "reread", "needs an api_key to read with")
     }
 }
 

@@ -8,13 +8,17 @@ pub(crate) mod deliveries;
 pub(crate) mod driver;
 mod error;
 pub(crate) mod exchange;
+pub(crate) mod found;
 pub(crate) mod gauges;
+pub(crate) mod jobs;
 pub(crate) mod ledger;
 mod migrate;
 pub(crate) mod operate;
+pub(crate) mod parked;
 #[cfg(feature = "postgres")]
 mod postgres;
 pub(crate) mod query;
+pub(crate) mod reads;
 pub(crate) mod registry;
 #[cfg(feature = "sqlite")]
 mod sqlite;

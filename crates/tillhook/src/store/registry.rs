@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::{
     Store, StoreError,
     driver::{Access, Tx},
+    jobs,
     value::{from_columns, params},
 };
 use crate::{
@@ -59,7 +60,12 @@ pub(crate) async fn routes(tx: &Tx) -> Result<Vec<Route>, StoreError> {
 impl Store {
     /// Records an instance's sources and destinations. If a source's name has been used in the other mode, it changes
     /// nothing and gives that name.
-    pub(crate) async fn register(&self, instance: i64, settings: Arc<Settings>) -> Result<Option<String>, StoreError> {
+    pub(crate) async fn register(
+        &self,
+        instance: i64,
+        settings: Arc<Settings>,
+        serves: bool,
+    ) -> Result<Option<String>, StoreError> {
         let shared = self.is_shared();
         self.transact(Access::Exclusive, async move |tx| {
             for known in sources(&tx).await? {
@@ -73,9 +79,12 @@ impl Store {
                  VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT (name) DO UPDATE SET api_version = excluded.api_version,
                      can_read = excluded.can_read, reread_always = excluded.reread_always",
                 settings.sources.iter().map(|one| {
-                    params![&one.name, one.is_live(), now, &one.api_version, one.api_key.is_some(), one.reread_always]
+                    params![&one.name, one.is_live(), now, &one.api_version, one.can_read(), one.reread_always]
                 }),
             )?;
+            if serves {
+                jobs::plan(&tx, &settings, now).await?;
+            }
             let last_event = tx.first::<i64>("SELECT coalesce(max(seq), 0) FROM events", &[]).await?.unwrap_or(0);
             tx.execute_each(
                 "INSERT INTO destinations (name, after_event) VALUES (?1, ?2) ON CONFLICT DO NOTHING",
@@ -84,6 +93,11 @@ impl Store {
             write_filters(&tx, instance, &settings, now, shared).map(|()| None)
         })
         .await
+    }
+
+    pub(crate) async fn first_started_at(&self, source: String) -> Result<Millis, StoreError> {
+        let sql = "SELECT first_started_at FROM sources WHERE name = ?1";
+        self.transact(Access::Read, async move |tx| Ok(tx.first(sql, &params![&source]).await?.unwrap_or(0))).await
     }
 
     /// Says that this instance still has these filters, and forgets those of instances that are gone.

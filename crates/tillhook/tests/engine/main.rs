@@ -15,4 +15,5 @@ mod outages;
 mod receiving;
 mod routing;
 mod seven;
+mod stripe;
 mod superseding;

@@ -11,6 +11,7 @@ mod openapi;
 mod problem;
 mod request;
 mod route;
+mod sync;
 
 use axum::{Json, Router, body::Bytes, extract::State, routing::get};
 use http::{StatusCode, header::CONTENT_TYPE};
@@ -25,7 +26,7 @@ type Reply<T> = Result<Json<T>, Problem>;
 
 fn routes() -> Vec<Route> {
     let status = Route::get("/v1/status", status, "Counts, and the state of each destination").gives::<Status>();
-    [vec![status], ledger::routes(), inbox::routes(), deliveries::routes(), care::routes()]
+    [vec![status], ledger::routes(), inbox::routes(), deliveries::routes(), care::routes(), sync::routes()]
         .into_iter()
         .flatten()
         .collect()

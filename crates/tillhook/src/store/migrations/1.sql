@@ -4,10 +4,14 @@
 CREATE TABLE sources (
     name TEXT PRIMARY KEY,
     livemode INTEGER NOT NULL,
+    -- Until a server has had it, this is when a command first did.
     first_started_at INTEGER NOT NULL,
+    has_served INTEGER NOT NULL DEFAULT 0,
     api_version TEXT,
     can_read INTEGER NOT NULL,
-    reread_always INTEGER NOT NULL
+    reread_always INTEGER NOT NULL,
+    -- The id of its own account: null until Stripe is asked, and '' if it won't say.
+    own_account TEXT
 );
 
 CREATE TABLE destinations (
@@ -39,6 +43,8 @@ CREATE TABLE events (
     api_version TEXT,
     -- What it may cause: see `Reach`.
     reach INTEGER NOT NULL,
+    -- Whether it came by sync rather than by webhook.
+    recovered INTEGER NOT NULL DEFAULT 0,
     -- Stripe's duplicates end here.
     UNIQUE (id, source)
 );
@@ -46,6 +52,55 @@ CREATE TABLE events (
 CREATE TABLE bodies (event INTEGER PRIMARY KEY, body BLOB NOT NULL);
 
 CREATE TABLE unapplied (event INTEGER PRIMARY KEY);
+
+-- Thin events that stay unapplied until their source's own account is known.
+CREATE TABLE parked (event INTEGER PRIMARY KEY, source TEXT NOT NULL);
+
+-- Questions for Stripe. While one is leased, `due_at` is the lease's end.
+CREATE TABLE reads (
+    source TEXT NOT NULL,
+    account TEXT NOT NULL,
+    question TEXT NOT NULL,
+    is_history INTEGER NOT NULL,
+    -- The latest event to ask it, and when it was last asked.
+    event INTEGER,
+    asked_at INTEGER NOT NULL,
+    due_at INTEGER NOT NULL,
+    token INTEGER,
+    -- Whether it was asked since it was last leased.
+    again INTEGER NOT NULL DEFAULT 0,
+    -- How many tries in a row have failed, and whether the last was for the key.
+    failures INTEGER NOT NULL DEFAULT 0,
+    refused INTEGER NOT NULL DEFAULT 0,
+    PRIMARY KEY (source, account, question)
+) WITHOUT ROWID;
+CREATE INDEX reads_due ON reads (source, is_history, due_at);
+
+-- Syncs and imports: see `Task`. `due_at` is null once one has ended.
+CREATE TABLE jobs (
+    source TEXT NOT NULL,
+    account TEXT NOT NULL,
+    task INTEGER NOT NULL,
+    due_at INTEGER,
+    token INTEGER,
+    failures INTEGER NOT NULL DEFAULT 0,
+    error TEXT,
+    state TEXT NOT NULL DEFAULT '{}',
+    PRIMARY KEY (source, account, task)
+);
+CREATE INDEX jobs_due ON jobs (source, due_at);
+
+-- The missed events that a job has listed and not yet stored.
+CREATE TABLE found (
+    source TEXT NOT NULL,
+    account TEXT NOT NULL,
+    task INTEGER NOT NULL,
+    created INTEGER NOT NULL,
+    -- Orders the events of one second.
+    place INTEGER NOT NULL,
+    body BLOB NOT NULL,
+    PRIMARY KEY (source, account, task, created, place)
+);
 
 CREATE TABLE flags (
     event INTEGER NOT NULL,

@@ -1,0 +1,90 @@
+//! The missed events that a sync has found. Stripe lists them newest first, so they wait here to enter the inbox oldest
+//! first.
+
+use super::{
+    Store, StoreError,
+    accept::{self, Arrival, Order},
+    driver::{Access, Tx},
+    jobs::JobKey,
+    value::params,
+};
+
+const JOB: &str = "source = ?1 AND account = ?2 AND task = ?3";
+/// How many of the latest events show what arrives by webhook. It bounds the cost of asking.
+const RECENT_EVENTS: i64 = 100_000;
+const RECENT: &str =
+    "FROM events WHERE seq > (SELECT max(seq) FROM events) - ?2 AND source = ?1 AND recovered = 0 AND reach = 1";
+
+/// A listed event.
+pub(crate) struct Found {
+    pub id: String,
+    pub created: i64,
+    /// How many events were listed before it.
+    pub number: i64,
+    pub packed: Vec<u8>,
+}
+
+/// Keeps those of `events` that aren't in the inbox, and gives their number.
+pub(crate) async fn keep_missing(tx: &Tx, job: &JobKey, events: &[Found]) -> Result<u64, StoreError> {
+    let ids: Vec<_> = events.iter().map(|event| params![&event.id, &job.source]).collect();
+    let stored: Vec<Vec<i64>> = tx.select_each("SELECT seq FROM events WHERE id = ?1 AND source = ?2", ids).await?;
+    let missing: Vec<_> = events.iter().zip(stored).filter(|(_, seqs)| seqs.is_empty()).map(|(it, _)| it).collect();
+    let (source, account, task) = (&job.source, job.account.as_deref().unwrap_or_default(), job.task as i64);
+    tx.execute_each(
+        "INSERT INTO found (source, account, task, created, place, body) VALUES (?1, ?2, ?3, ?4, ?5, ?6)",
+        missing.iter().map(|one| params![source, account, task, one.created, -one.number, &one.packed]),
+    )?;
+    Ok(missing.len() as u64)
+}
+
+/// Removes the oldest `count`, and gives their packed bodies.
+pub(crate) async fn take_oldest(tx: &Tx, job: &JobKey, count: usize) -> Result<Vec<Vec<u8>>, StoreError> {
+    let sql = format!("SELECT created, place, body FROM found WHERE {JOB} ORDER BY created, place LIMIT ?4");
+    let oldest: Vec<(i64, i64, Vec<u8>)> = tx.query(&sql, &job.and(&params![count])).await?;
+    if let Some(&(created, place, _)) = oldest.last() {
+        let sql = format!("DELETE FROM found WHERE {JOB} AND (created, place) <= (?4, ?5)");
+        tx.execute(&sql, &job.and(&params![created, place]))?;
+    }
+    Ok(oldest.into_iter().map(|(_, _, body)| body).collect())
+}
+
+pub(crate) fn forget(tx: &Tx, job: &JobKey) -> Result<(), StoreError> {
+    tx.execute(&format!("DELETE FROM found WHERE {JOB}"), &job.and(&[]))
+}
+
+/// Stores events in the order given, and gives the seq of each whose id was new.
+pub(crate) async fn recover(tx: &Tx, arrivals: &[Arrival]) -> Result<Vec<Option<i64>>, StoreError> {
+    let seqs = accept::insert(tx, arrivals, Order::Given).await?;
+    tx.execute_each("UPDATE events SET recovered = 1 WHERE seq = ?1", seqs.iter().flatten().map(|seq| params![*seq]))?;
+    Ok(seqs)
+}
+
+/// What has lately come to a source by webhook.
+pub(crate) struct Received {
+    /// The types, each with whether it is thin, of the own account or else of all connected ones.
+    pub types: Vec<(String, bool)>,
+    /// The connected accounts.
+    pub accounts: Vec<String>,
+}
+
+impl Store {
+    pub(crate) async fn received(&self, job: &JobKey) -> Result<Received, StoreError> {
+        let (source, whose) = (job.source.clone(), if job.account.is_some() { "<>" } else { "=" });
+        self.transact(Access::Read, async move |tx| {
+            let params = params![&source, RECENT_EVENTS];
+            Ok(Received {
+                types: tx
+                    .query(&format!("SELECT DISTINCT kind, thin {RECENT} AND account {whose} ''"), &params)
+                    .await?,
+                accounts: tx.query(&format!("SELECT DISTINCT account {RECENT} AND account <> ''"), &params).await?,
+            })
+        })
+        .await
+    }
+
+    /// Whether apply has got past the event with this seq.
+    pub(crate) async fn is_applied_to(&self, seq: i64) -> Result<bool, StoreError> {
+        let sql = "SELECT event FROM unapplied WHERE event <= ?1 ORDER BY event LIMIT 1";
+        self.transact(Access::Read, async move |tx| Ok(tx.first::<i64>(sql, &params![seq]).await?.is_none())).await
+    }
+}

@@ -1,0 +1,215 @@
+//! Import: load an account's subscriptions into the ledger, a page at a time, with no facts.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, value::RawValue};
+use tillhook_core::ledger::{Observation, Read, Rules};
+
+use super::{
+    ImportProgress, Link, Standing,
+    jobs::{StepError, row_of, state_of},
+    watch::subject,
+};
+use crate::{
+    AlertKind, Engine, StoreError,
+    apply::replies::{Fence, Reply},
+    query::{RequestError, Scope},
+    store::{
+        driver::Access,
+        jobs::{self, JobLease, JobRow, Task},
+    },
+    stripe::{ApiError, Client, Dated, Request},
+};
+
+const PAGE: usize = 100;
+/// Where each customer needs a read of its own, a step stays short and a failure repeats little.
+const PAGE_WITH_ENTITLEMENTS: usize = 20;
+/// A Checkout Session is at most this many seconds older than the subscription that it starts.
+const SESSION_LIFE: i64 = 86_400;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Stage {
+    /// Finding out whether the account uses entitlements.
+    #[default]
+    Features,
+    Subscriptions,
+    /// Only the session that started a subscription has its `client_reference_id`.
+    Sessions,
+    Done,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Import {
+    stage: Stage,
+    cursor: Option<String>,
+    has_features: bool,
+    lacks_customers: bool,
+    /// When the oldest subscription that hasn't ended began.
+    oldest: Option<i64>,
+    subscriptions: u64,
+    sessions: u64,
+    warnings: Vec<String>,
+}
+
+/// What a step needs.
+struct Step<'a> {
+    client: &'a Client,
+    /// Names the account.
+    scope: Request,
+    rules: &'a Rules,
+    seen: Vec<Observation>,
+}
+
+impl Engine {
+    /// Starts an import, which a running engine carries out. An unfinished one goes on from where it was.
+    pub async fn start_import(&self, scope: &Scope) -> Result<ImportProgress, RequestError> {
+        let (link, key) = self.job_key(scope, Task::Import)?;
+        let starting = self.inner.store.transact(Access::Exclusive, async move |tx| {
+            let old = jobs::lock(&tx, &key).await?.as_ref().map(state_of::<Import>).transpose()?;
+            let row = row_of(&old.filter(|old| old.stage != Stage::Done).unwrap_or_default(), Some(tx.now().await?))?;
+            jobs::write(&tx, &key, &row).and_then(|()| progress(&row))
+        });
+        let progress = starting.await?;
+        link.job_due.notify_one();
+        Ok(progress)
+    }
+
+    /// How the latest import stands, if there was one.
+    pub async fn import_progress(&self, scope: &Scope) -> Result<Option<ImportProgress>, RequestError> {
+        Ok(self.job_row(scope, Task::Import).await?.as_ref().map(progress).transpose()?)
+    }
+
+    pub(super) async fn step_import(&self, link: &Link, lease: &JobLease) -> Result<(), StepError> {
+        let (mut import, settings) = (state_of::<Import>(&lease.row)?, self.settings());
+        let (source, account) = (&lease.key.source, lease.key.account.as_deref());
+        let scope = Request::default().in_account(account);
+        let mut step = Step { client: &link.client, scope, rules: &settings.rules, seen: Vec::new() };
+        match import.stage {
+            Stage::Features => step.features(&mut import).await?,
+            Stage::Subscriptions => step.subscriptions(&mut import).await?,
+            Stage::Sessions => step.sessions(&mut import, lease.first_started_at / 1000).await?,
+            Stage::Done => {}
+        }
+        let is_done = import.stage == Stage::Done;
+        let row = row_of(&import, (!is_done).then_some(lease.claimed_at))?;
+        let replies = step.seen.into_iter().map(|seen| Reply { quiet: true, ..Reply::new(source, account, seen) });
+        if self.fold_replies(replies.collect(), Fence::Job(lease.clone(), row)).await? && is_done {
+            for warning in &import.warnings {
+                tracing::warn!(source, account, warning, "import is incomplete");
+            }
+            tracing::info!(source, account, subscriptions = import.subscriptions, "import finished");
+            self.clear(AlertKind::SyncGap, &subject(&lease.key)).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Step<'_> {
+    fn list(&self, path: &str, limit: usize) -> Request {
+        Request { path: path.to_owned(), ..self.scope.clone() }.with("limit", limit)
+    }
+
+    fn see(&mut self, read: &Read, second: i64, body: &[u8]) {
+        self.seen.push(Observation::reply(read, second, body, self.rules));
+    }
+
+    async fn features(&mut self, import: &mut Import) -> Result<(), ApiError> {
+        import.has_features = match self.client.page(&self.list("/v1/entitlements/features", 1), None).await {
+            Ok(page) => !page.value.entries.is_empty(),
+            Err(error) if error.is_unavailable_to_key() => false,
+            Err(error) => return Err(error),
+        };
+        import.stage = Stage::Subscriptions;
+        Ok(())
+    }
+
+    async fn subscriptions(&mut self, import: &mut Import) -> Result<(), ApiError> {
+        let limit = if import.has_features { PAGE_WITH_ENTITLEMENTS } else { PAGE };
+        // Without `status`, Stripe leaves out the canceled, whose customers are known to have no access.
+        let bare = self.list("/v1/subscriptions", limit).with("status", "all");
+        let list = if import.lacks_customers { bare.clone() } else { bare.clone().with("expand[]", "data.customer") };
+        let Dated { second, value: page } = match self.client.page(&list, import.cursor.as_deref()).await {
+            Err(error @ ApiError::Forbidden(_)) if !import.lacks_customers => {
+                let page = self.client.page(&bare, import.cursor.as_deref()).await?;
+                import.lacks_customers = true;
+                import.warnings.push(format!("references in customers' metadata are left out, as {error}"));
+                page
+            }
+            other => other?,
+        };
+        for entry in page.entries {
+            let json = parse(&entry);
+            let Some(read) = json["id"].as_str().and_then(Read::subscription) else { continue };
+            let customer = &json["customer"];
+            if let Some(read) = customer["id"].as_str().and_then(Read::customer) {
+                self.see(&read, second, customer.to_string().as_bytes());
+            }
+            let whole = self.client.complete(&read, &self.scope, Bytes::from(entry.get().to_owned())).await?;
+            self.see(&read, second, &whole);
+            import.subscriptions += 1;
+            if !matches!(json["status"].as_str(), Some("canceled" | "incomplete_expired")) {
+                import.oldest = import.oldest.into_iter().chain(json["created"].as_i64()).min();
+                self.entitlements(import, customer["id"].as_str().or(customer.as_str())).await?;
+            }
+        }
+        import.turn_to(page.next, if import.oldest.is_some() { Stage::Sessions } else { Stage::Done });
+        Ok(())
+    }
+
+    async fn entitlements(&mut self, import: &mut Import, customer: Option<&str>) -> Result<(), ApiError> {
+        let Some(read) = customer.filter(|_| import.has_features).and_then(Read::entitlements) else { return Ok(()) };
+        match self.client.read(&read, &self.scope).await {
+            Ok(reply) => self.see(&read, reply.second, &reply.value),
+            Err(error @ ApiError::Forbidden(_)) => {
+                import.has_features = false;
+                import.warnings.push(format!("entitlements are left out, as {error}"));
+            }
+            Err(error) if error.is_unavailable_to_key() => tracing::warn!(%read, %error, "read given up"),
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    /// Later sessions are left to their webhooks, which tell the app.
+    async fn sessions(&mut self, import: &mut Import, first_start: i64) -> Result<(), ApiError> {
+        let list = (self.list("/v1/checkout/sessions", PAGE).with("status", "complete"))
+            .with("created[gte]", import.oldest.unwrap_or_default().saturating_sub(SESSION_LIFE).max(0))
+            .with("created[lt]", first_start);
+        let Dated { second, value: page } = match self.client.page(&list, import.cursor.as_deref()).await {
+            Err(error) if error.is_unavailable_to_key() => {
+                import.warnings.push(format!("references given to Checkout are left out, as {error}"));
+                import.turn_to(None, Stage::Done);
+                return Ok(());
+            }
+            other => other?,
+        };
+        for entry in page.entries {
+            let json = parse(&entry);
+            import.sessions += 1;
+            if let Some(read) = json["id"].as_str().filter(|_| json["mode"] == "subscription").and_then(Read::session) {
+                self.see(&read, second, entry.get().as_bytes());
+            }
+        }
+        import.turn_to(page.next, Stage::Done);
+        Ok(())
+    }
+}
+
+impl Import {
+    /// Goes to the next page, or after the last to the next stage.
+    fn turn_to(&mut self, page: Option<String>, stage: Stage) {
+        self.stage = if page.is_some() { self.stage } else { stage };
+        self.cursor = page;
+    }
+}
+
+fn parse(entry: &RawValue) -> Value {
+    serde_json::from_str(entry.get()).unwrap_or_default()
+}
+
+fn progress(row: &JobRow) -> Result<ImportProgress, StoreError> {
+    let Import { subscriptions, sessions, warnings, .. } = state_of(row)?;
+    Ok(ImportProgress { standing: Standing::of(row), subscriptions, sessions, warnings })
+}

@@ -1,0 +1,109 @@
+//! The job runner: one step of one job at a time, in rotation, so that a long import holds up no sync.
+
+use std::time::Duration;
+
+use serde::{Serialize, de::DeserializeOwned};
+use tillhook_core::retry::Retry;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::{LEASE, Link, in_time};
+use crate::{
+    Engine, StoreError,
+    clock::{Millis, millis},
+    engine::{POLL, Trouble},
+    store::jobs::{JobLease, JobRow, Task},
+    stripe::ApiError,
+};
+
+/// About two minutes. A sync then waits for its next turn, or for the person who asked for it.
+const SYNC_RETRY: Retry = Retry { first: Duration::from_secs(1), max: Duration::from_secs(900), attempts: 8 };
+/// About three days, since existing subscribers have no access until the import is done.
+const IMPORT_RETRY: Retry = Retry { attempts: 300, ..SYNC_RETRY };
+
+/// Why a step didn't end.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum StepError {
+    #[error(transparent)]
+    Stripe(#[from] ApiError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+pub(super) fn state_of<T: DeserializeOwned>(row: &JobRow) -> Result<T, StoreError> {
+    serde_json::from_str(&row.state).map_err(StoreError::data)
+}
+
+/// A job's row after a step that succeeded.
+pub(super) fn row_of(state: &impl Serialize, due_at: Option<Millis>) -> Result<JobRow, StoreError> {
+    Ok(JobRow { state: serde_json::to_string(state).map_err(StoreError::data)?, due_at, failures: 0, error: None })
+}
+
+impl Engine {
+    pub(super) async fn run_jobs_until(&self, link: &Link, stop: &CancellationToken) {
+        let mut trouble = Trouble::new("sync");
+        while !stop.is_cancelled() {
+            let began = std::time::Instant::now();
+            let rest = match trouble.watch(self.step_job(link, stop).await) {
+                Ok(true) => self.inner.pacer.rest_after(&self.inner.inbox, began.elapsed()),
+                Ok(false) => POLL,
+                Err(pause) => pause,
+            };
+            if !rest.is_zero() {
+                tokio::select! {
+                    () = sleep(rest) => {}
+                    () = link.job_due.notified() => {}
+                    () = stop.cancelled() => {}
+                }
+            }
+        }
+    }
+
+    /// Takes one step of the job that is due the longest. Tells whether there was one.
+    pub(super) async fn step_job(&self, link: &Link, stop: &CancellationToken) -> Result<bool, StoreError> {
+        let store = &self.inner.store;
+        if link.client.held_for() > 0 {
+            return Ok(false);
+        }
+        let claimed = stop.run_until_cancelled(store.claim_job(link.source.clone(), LEASE)).await;
+        let Some(lease) = claimed.transpose()?.flatten() else { return Ok(false) };
+        let step = in_time(async {
+            match lease.key.task {
+                Task::Watch => self.step_watch(link, &lease).await,
+                Task::Sync => self.step_sync(link, &lease).await,
+                Task::Import => self.step_import(link, &lease).await,
+            }
+        });
+        match stop.run_until_cancelled(step).await {
+            Some(Ok(())) => {}
+            Some(Err(StepError::Stripe(error))) => self.fail_job(link, &lease, &error).await?,
+            Some(Err(StepError::Store(error))) => return Err(error),
+            // If this fails, the lease runs out a little later.
+            None => _ = timeout(POLL, store.save_job(&lease, lease.row.clone())).await,
+        }
+        Ok(true)
+    }
+
+    /// The job keeps its place, and goes on from there at its next try.
+    async fn fail_job(&self, link: &Link, lease: &JobLease, error: &ApiError) -> Result<(), StoreError> {
+        let (key, failures) = (&lease.key, lease.row.failures + 1);
+        let retry = if key.task == Task::Import { IMPORT_RETRY } else { SYNC_RETRY };
+        let retry_in = retry.wait_after(failures, fastrand::u8(..)).filter(|_| matches!(error, ApiError::Busy(_)));
+        let what = if key.task == Task::Import { "import failed" } else { "sync failed" };
+        if failures == 1 || retry_in.is_none() {
+            tracing::warn!(source = key.source, account = key.account, %error, "{what}");
+        }
+        let is_unwatched = key.task != Task::Sync && key.account.is_none();
+        if is_unwatched && (retry_in.is_none() || failures >= SYNC_RETRY.attempts) {
+            self.raise_stripe_trouble(&key.source, what, error).await?;
+        }
+        let wait = retry_in.map(millis).or((key.task == Task::Watch).then(|| link.period(key)));
+        let due_at = wait.map(|wait| lease.claimed_at + wait);
+        let mut row = JobRow { due_at, failures, error: Some(error.to_string()), ..lease.row.clone() };
+        // Its place may be the trouble: an object that is gone can't be paged from.
+        if key.task == Task::Import && matches!(error, ApiError::Failed(_) | ApiError::NotFound(_)) {
+            row.state = "{}".to_owned();
+        }
+        self.inner.store.save_job(lease, row).await.map(drop)
+    }
+}

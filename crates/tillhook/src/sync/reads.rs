@@ -1,0 +1,158 @@
+//! The reader: lease a question, ask Stripe outside any transaction, and fold the reply.
+
+use std::{sync::Arc, time::Duration};
+
+use tillhook_core::{
+    ledger::{Observation, Read},
+    retry::Retry,
+};
+use tokio::{task::JoinSet, time::sleep};
+use tokio_util::sync::CancellationToken;
+
+use super::{LEASE, Link, in_time, thin::OWN_ACCOUNT};
+use crate::{
+    AlertKind, Engine, StoreError,
+    apply::replies::{Fence, Reply},
+    clock::{Millis, duration, millis},
+    deliver::Until,
+    engine::{POLL, Trouble},
+    store::reads::{ReadEnd, ReadLease},
+    stripe::{ApiError, Request},
+};
+
+/// Enough to fill the rate when a reply takes 400 ms.
+const CONCURRENCY: usize = 4;
+const WHEN_BUSY: Retry = Retry { first: Duration::from_secs(1), max: Duration::from_secs(900), attempts: u32::MAX };
+/// Only a person can mend a refusal. A start, a reload or a sync tries again at once.
+const WHEN_REFUSED: Retry =
+    Retry { first: Duration::from_secs(300), max: Duration::from_secs(6 * 3600), attempts: u32::MAX };
+/// A thin event's read is all there is of it, so it is kept as long as Stripe would retry a webhook.
+const PATIENCE: Millis = 3 * 86_400_000;
+/// However old a question is, it gets this many tries: it may have aged while no server ran.
+const LEAST_TRIES: u32 = 10;
+
+impl Engine {
+    /// Makes a source's reads as they fall due. Tells whether there were any.
+    pub(super) async fn read_until(
+        &self,
+        link: &Arc<Link>,
+        stop: &CancellationToken,
+        until: Until,
+    ) -> Result<bool, StoreError> {
+        let (mut flying, mut trouble, mut worked) = (JoinSet::new(), Trouble::new("reads"), false);
+        let only_due = matches!(until, Until::Idle);
+        while !stop.is_cancelled() {
+            let Some(claimed) = stop.run_until_cancelled(self.claim_reads(link, flying.len())).await else { break };
+            let leases = if only_due { claimed? } else { trouble.watch(claimed).unwrap_or_default() };
+            for lease in leases {
+                let (engine, link, stop) = (self.clone(), link.clone(), stop.clone());
+                flying.spawn(async move { engine.make_read(&link, lease, &stop).await });
+                worked = true;
+            }
+            if only_due && flying.is_empty() {
+                break;
+            }
+            let rest = Some(duration(link.client.held_for())).filter(|held| !held.is_zero()).unwrap_or(POLL);
+            tokio::select! {
+                Some(settled) = flying.join_next() => {
+                    // A read that can't be settled is due again when its lease ends.
+                    let settled = settled.map_err(StoreError::data).flatten();
+                    if only_due { settled? } else { _ = trouble.watch(settled) }
+                }
+                () = link.read_due.notified() => {}
+                () = sleep(rest) => {}
+                () = stop.cancelled() => {}
+            }
+        }
+        _ = tokio::time::timeout(POLL, async { while flying.join_next().await.is_some() {} }).await;
+        Ok(worked)
+    }
+
+    /// While Stripe is busy, one read at a time finds out whether it still is.
+    async fn claim_reads(&self, link: &Link, flying: usize) -> Result<Vec<ReadLease>, StoreError> {
+        let room = if link.client.was_busy() { 1 } else { CONCURRENCY }.saturating_sub(flying);
+        if room == 0 || link.client.held_for() > 0 {
+            return Ok(Vec::new());
+        }
+        self.inner.store.claim_reads(link.source.clone(), room, LEASE).await
+    }
+
+    async fn make_read(&self, link: &Link, lease: ReadLease, stop: &CancellationToken) -> Result<(), StoreError> {
+        let reading = async {
+            match lease.question.parse() {
+                Ok(read) => self.answer(link, &lease, &read).await,
+                Err(_) if lease.question == OWN_ACCOUNT => self.learn_own_account(link, &lease).await,
+                Err(unknown) => {
+                    // A newer instance may know it.
+                    let end = self.after_failure(&lease, &ApiError::Busy(unknown.to_string())).await?;
+                    self.fold_replies(Vec::new(), Fence::Read(lease.clone(), end)).await.map(drop)
+                }
+            }
+        };
+        match stop.run_until_cancelled(reading).await {
+            Some(settled) => settled,
+            None => self.fold_replies(Vec::new(), Fence::Read(lease, ReadEnd::HandedBack)).await.map(drop),
+        }
+    }
+
+    async fn answer(&self, link: &Link, lease: &ReadLease, read: &Read) -> Result<(), StoreError> {
+        let context = lease.account.as_ref().and(lease.asker.as_ref()).and_then(|asker| asker.context.clone());
+        let scope = Request { account: lease.account.clone(), context, ..Request::default() };
+        let (observation, end, problem) = match in_time(link.client.read(read, &scope)).await {
+            Ok(reply) => {
+                let observation = Observation::reply(read, reply.second, &reply.value, &self.settings().rules);
+                (Some(observation), ReadEnd::Finished, None)
+            }
+            Err(error) => {
+                let end = self.after_failure(lease, &error).await?;
+                let is_last = end == ReadEnd::Finished;
+                let was_deleted = matches!(error, ApiError::NotFound(_))
+                    && lease.asker.as_ref().is_some_and(|asker| asker.kind == "v1.invoice.deleted");
+                let problem = (is_last && !was_deleted).then(|| format!("{} can't be read: {error}", read.object()));
+                // No fact waits for a person to mend the key.
+                ((is_last || error.is_refusal()).then(|| Observation::no_reply(read)), end, problem)
+            }
+        };
+        let replies = observation.map(|observation| Reply {
+            asker: lease.asker.clone(),
+            problem,
+            ..Reply::new(&lease.source, lease.account.as_deref(), observation)
+        });
+        self.fold_replies(replies.into_iter().collect(), Fence::Read(lease.clone(), end)).await.map(drop)
+    }
+
+    /// Reports a failure, and decides whether there is another try.
+    pub(super) async fn after_failure(&self, lease: &ReadLease, error: &ApiError) -> Result<ReadEnd, StoreError> {
+        let (source, read, refused, tries) = (&lease.source, &lease.question, error.is_refusal(), lease.failures + 1);
+        // A connected account that has left is no fault of the key.
+        let has_left = lease.account.is_some() && matches!(error, ApiError::Forbidden(_));
+        if refused && !has_left {
+            self.raise_stripe_trouble(source, &format!("{read} can't be read"), error).await?;
+        }
+        let schedule =
+            if refused { Some(WHEN_REFUSED) } else { matches!(error, ApiError::Busy(_)).then_some(WHEN_BUSY) };
+        let is_spent = tries >= LEAST_TRIES && lease.claimed_at - lease.asked_at > PATIENCE;
+        let Some(wait) = schedule.filter(|_| !is_spent).and_then(|it| it.wait_after(tries, fastrand::u8(..))) else {
+            tracing::warn!(source, read, %error, "read given up");
+            return Ok(ReadEnd::Finished);
+        };
+        if tries == 1 {
+            tracing::warn!(source, read, %error, "read failed, and will be tried again");
+        }
+        Ok(ReadEnd::Failed { wait: millis(wait), refused: refused && !has_left })
+    }
+
+    pub(super) async fn raise_stripe_trouble(
+        &self,
+        source: &str,
+        what: &str,
+        error: &ApiError,
+    ) -> Result<(), StoreError> {
+        let remedy = match error {
+            ApiError::KeyRefused(_) => "Give the source a valid `api_key`, and reload or restart tillhook.",
+            ApiError::Forbidden(_) => "Let the key read that, and run `tillhook sync`.",
+            _ => "Run `tillhook check` to test the way to Stripe.",
+        };
+        self.raise(AlertKind::StripeUnreachable, source, format!("Source {source}: {what}, as {error}. {remedy}")).await
+    }
+}

@@ -1,0 +1,170 @@
+//! One sync: list Stripe's events, keep those that are missing, and store them oldest first.
+
+use serde::{Deserialize, Serialize};
+use tillhook_core::envelope::Envelope;
+
+use super::{
+    Link,
+    jobs::StepError,
+    listing::{self, Listing},
+};
+use crate::{
+    Engine, StoreError,
+    clock::Millis,
+    store::{
+        accept::{Arrival, Reach},
+        codec,
+        driver::Access,
+        found::{self, Found},
+        jobs::{self, JobLease, JobRow},
+    },
+    stripe::{ApiError, Dated, Page},
+};
+
+/// How long Stripe keeps an event, in seconds.
+pub(super) const RETENTION: i64 = 30 * 86_400;
+const EVENTS_PER_STEP: usize = 100;
+/// Recovered orders each need a read. Storing them faster than that would send them out without their line items.
+const MAX_UNTRIED_READS: u32 = 200;
+const PAUSE_FOR_READS: Millis = 2000;
+
+/// A sync under way.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Recovery {
+    /// What is still to list. The last is under way.
+    pub listings: Vec<Listing>,
+    /// Events from before this second change only the ledger.
+    pub history_before: i64,
+    pub listed: u64,
+    /// The second that the listing under way has gone back to.
+    pub reached: Option<i64>,
+    pub missing: u64,
+    /// How many of the missing have been dealt with. A webhook may have brought some meanwhile.
+    pub handled: u64,
+    pub recovered: u64,
+    /// Those of the recovered that are history.
+    pub history: u64,
+    pub last_seq: i64,
+    /// The listings that Stripe wouldn't give, by whether they are thin.
+    pub failures: Vec<(bool, String)>,
+}
+
+impl Recovery {
+    pub fn is_finished(&self) -> bool {
+        self.listings.is_empty() && self.handled >= self.missing
+    }
+}
+
+impl Engine {
+    /// Takes the next step of an unfinished sync. `row` makes its job's row from the sync and the time of the next step.
+    pub(super) async fn step_recovery(
+        &self,
+        link: &Link,
+        lease: &JobLease,
+        recovery: Recovery,
+        row: impl FnOnce(Recovery, Millis) -> Result<JobRow, StoreError> + Send + 'static,
+    ) -> Result<(), StepError> {
+        let (store, now) = (&self.inner.store, lease.claimed_at);
+        if !recovery.listings.is_empty() {
+            return self.list_page(link, lease, recovery, move |recovery| row(recovery, now)).await;
+        }
+        if store.untried_reads(link.source.clone(), MAX_UNTRIED_READS as usize).await? == MAX_UNTRIED_READS {
+            store.save_job(lease, row(recovery, now + PAUSE_FOR_READS)?).await?;
+            return Ok(());
+        }
+        Ok(self.store_oldest(lease, recovery, move |recovery| row(recovery, now)).await?)
+    }
+
+    async fn list_page(
+        &self,
+        link: &Link,
+        lease: &JobLease,
+        mut recovery: Recovery,
+        row: impl FnOnce(Recovery) -> Result<JobRow, StoreError> + Send + 'static,
+    ) -> Result<(), StepError> {
+        let (account, settings, mut events) = (lease.key.account.as_deref(), self.settings(), Vec::new());
+        let (Some(mut listing), Some(source)) = (recovery.listings.pop(), settings.source_named(&link.source)) else {
+            return Err(ApiError::Failed("the source has left the settings".to_owned()).into());
+        };
+        let Page { entries, next } = match link.client.page(&listing.request(account), listing.cursor.as_deref()).await
+        {
+            Ok(Dated { value, .. }) => value,
+            Err(error @ (ApiError::Busy(_) | ApiError::KeyRefused(_))) => return Err(error.into()),
+            // What has been found, and what the other list has, is still worth storing.
+            Err(error) => {
+                recovery.failures.push((listing.thin, error.to_string()));
+                Page { entries: Vec::new(), next: None }
+            }
+        };
+        for entry in entries {
+            recovery.listed += 1;
+            let envelope = match Envelope::parse(entry.get().as_bytes()) {
+                Ok(envelope) => envelope,
+                Err(cause) => {
+                    tracing::warn!(source = source.name, %cause, "a listed event can't be read");
+                    continue;
+                }
+            };
+            recovery.reached = Some(envelope.created);
+            if listing.takes(&settings, source, &envelope) {
+                let packed = codec::pack(&listing::body(&entry, &envelope, account).map_err(StoreError::data)?)?;
+                events.push(Found {
+                    id: envelope.id,
+                    created: envelope.created,
+                    number: recovery.listed as i64,
+                    packed,
+                });
+            }
+        }
+        listing.cursor = next;
+        match listing.cursor {
+            Some(_) => recovery.listings.push(listing),
+            None => recovery.reached = None,
+        }
+        let lease = lease.clone();
+        let keeping = self.inner.store.transact(Access::Write, async move |tx| {
+            if jobs::holds(&tx, &lease).await? {
+                recovery.missing += found::keep_missing(&tx, &lease.key, &events).await?;
+                jobs::write(&tx, &lease.key, &row(recovery)?)?;
+            }
+            Ok(())
+        });
+        Ok(keeping.await?)
+    }
+
+    async fn store_oldest(
+        &self,
+        lease: &JobLease,
+        mut recovery: Recovery,
+        row: impl FnOnce(Recovery) -> Result<JobRow, StoreError> + Send + 'static,
+    ) -> Result<(), StoreError> {
+        let lease = lease.clone();
+        let storing = self.inner.store.transact(Access::Write, async move |tx| {
+            let (mut arrivals, mut stored) = (Vec::new(), Vec::new());
+            if !jobs::holds(&tx, &lease).await? {
+                return Ok(stored);
+            }
+            for packed in found::take_oldest(&tx, &lease.key, EVENTS_PER_STEP).await? {
+                let envelope = Envelope::parse(&codec::unpack(&packed)?).map_err(StoreError::data)?;
+                let reach = if envelope.created < recovery.history_before { Reach::Ledger } else { Reach::Everything };
+                arrivals.push(Arrival { source: lease.key.source.clone(), envelope, reach, packed });
+            }
+            let is_last = arrivals.len() < EVENTS_PER_STEP;
+            recovery.handled = if is_last { recovery.missing } else { recovery.handled + arrivals.len() as u64 };
+            for (seq, arrival) in found::recover(&tx, &arrivals).await?.into_iter().zip(arrivals) {
+                let Some(seq) = seq else { continue };
+                recovery.recovered += 1;
+                recovery.history += u64::from(arrival.reach == Reach::Ledger);
+                recovery.last_seq = recovery.last_seq.max(seq);
+                stored.push(arrival);
+            }
+            jobs::write(&tx, &lease.key, &row(recovery)?).map(|()| stored)
+        });
+        for Arrival { source, envelope: Envelope { id, kind, api_version, .. }, reach, .. } in storing.await? {
+            let status = if reach == Reach::Ledger { "history" } else { "recovered" };
+            tracing::info!(source, id, kind, api_version, status, "event stored");
+        }
+        self.inner.inbox.announce();
+        Ok(())
+    }
+}

@@ -1,0 +1,191 @@
+//! The sync that runs by itself.
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Link,
+    jobs::{StepError, row_of, state_of},
+    listing::Listing,
+    recovery::{RETENTION, Recovery},
+    scope::Senders,
+};
+use crate::{
+    AlertKind, Engine, StoreError,
+    clock::{Millis, timestamp},
+    store::{
+        driver::Access,
+        jobs::{self, JobKey, JobLease, Task},
+    },
+    stripe::{ApiError, Endpoint},
+};
+
+/// Younger events are left to the webhook. In seconds, like the next two.
+const GRACE: i64 = 600;
+/// Each sync goes back over the end of the last, since Stripe doesn't say how soon an event is listed.
+const OVERLAP: i64 = 300;
+/// With both lists of events read every 15 minutes, this makes 7,200 of a quiet account's 10,000 reads a month.
+const ENDPOINTS_EVERY: i64 = 3600;
+/// Each connected account has to be listed on its own.
+const CONNECTED_EVERY: Millis = 86_400_000;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Watch {
+    /// The second up to which nothing is missing, for snapshots and for thin events.
+    checked_to: Option<[i64; 2]>,
+    endpoints: Vec<Endpoint>,
+    endpoints_read_at: i64,
+    /// The sync under way, and its last second.
+    run: Option<Recovery>,
+    until: i64,
+}
+
+impl Link {
+    /// The time between two of an account's syncs.
+    pub(super) fn period(&self, key: &JobKey) -> Millis {
+        if key.account.is_some() { self.sync_every.max(CONNECTED_EVERY) } else { self.sync_every }
+    }
+
+    /// The account's endpoints, or none if the key may not read them.
+    pub(super) async fn endpoints(&self) -> Result<Vec<Endpoint>, ApiError> {
+        self.client
+            .endpoints()
+            .await
+            .or_else(|error| if error.is_unavailable_to_key() { Ok(Vec::new()) } else { Err(error) })
+    }
+}
+
+impl Engine {
+    pub(super) async fn step_watch(&self, link: &Link, lease: &JobLease) -> Result<(), StepError> {
+        let mut watch: Watch = state_of(&lease.row)?;
+        match watch.run.take() {
+            None => self.begin_watch(link, lease, watch).await,
+            Some(run) if run.is_finished() => Ok(self.end_watch(link, lease, watch, &run).await?),
+            Some(run) => {
+                let row = move |run, due_at| row_of(&Watch { run: Some(run), ..watch }, Some(due_at));
+                self.step_recovery(link, lease, run, row).await
+            }
+        }
+    }
+
+    async fn begin_watch(&self, link: &Link, lease: &JobLease, mut watch: Watch) -> Result<(), StepError> {
+        let (key, now, first_start) = (&lease.key, lease.claimed_at / 1000, lease.first_started_at / 1000);
+        if now - watch.endpoints_read_at >= ENDPOINTS_EVERY {
+            (watch.endpoints, watch.endpoints_read_at) = (link.endpoints().await?, now);
+        }
+        let received = self.inner.store.received(key).await?;
+        let senders = Senders::new(&watch.endpoints, &key.source, key.account.is_some(), &received.types);
+        if key.account.is_none() {
+            let connected = Senders::new(&watch.endpoints, &key.source, true, &[]);
+            self.report_endpoints(&key.source, senders.disabled().chain(connected.disabled()).next()).await?;
+            self.watch_accounts(lease, received.accounts).await?;
+        }
+        let oldest_kept = now - RETENTION;
+        let checked_to = watch.checked_to.get_or_insert([first_start.max(oldest_kept); 2]);
+        if let Some(&last) = checked_to.iter().max().filter(|last| **last < oldest_kept) {
+            self.report_gap(key, last, oldest_kept).await?;
+        }
+        watch.until = now - GRACE;
+        let listings = [true, false].map(|thin| Listing {
+            thin,
+            types: senders.subscribed(thin),
+            since: (checked_to[usize::from(thin)] - OVERLAP).max(first_start).max(oldest_kept),
+            until: Some(watch.until),
+            cursor: None,
+        });
+        let listings = listings.into_iter().filter(|listing| !listing.is_empty()).collect();
+        watch.run = Some(Recovery { listings, ..Recovery::default() });
+        self.inner.store.save_job(lease, row_of(&watch, Some(lease.claimed_at))?).await?;
+        Ok(())
+    }
+
+    /// Alerts come before the job's row, so that a crash between the two repeats them rather than losing them.
+    async fn end_watch(
+        &self,
+        link: &Link,
+        lease: &JobLease,
+        mut watch: Watch,
+        run: &Recovery,
+    ) -> Result<(), StoreError> {
+        let (key, subject) = (&lease.key, subject(&lease.key));
+        let failure = run.failures.first().map(|(_, cause)| cause.clone());
+        if run.recovered > 0 {
+            tracing::warn!(
+                source = key.source,
+                account = key.account,
+                count = run.recovered,
+                "missed events recovered"
+            );
+            let text = format!(
+                "Source {subject}: {} of Stripe's events never arrived by webhook. They have been recovered and are being \
+                 delivered. The endpoint's failed deliveries in Stripe's Dashboard show why.",
+                run.recovered
+            );
+            self.raise(AlertKind::MissedEvents, &subject, text).await?;
+        } else if failure.is_none() {
+            self.clear(AlertKind::MissedEvents, &subject).await?;
+        }
+        if let Some(cause) = &failure {
+            tracing::warn!(source = key.source, account = key.account, error = cause, "sync failed");
+        }
+        match (&key.account, &failure) {
+            (None, Some(cause)) => {
+                let text = format!("Source {subject}: sync failed, as {cause}. Let the key read Events.");
+                self.raise(AlertKind::StripeUnreachable, &subject, text).await?;
+            }
+            (None, None) if !self.inner.store.has_failed_work(key.source.clone()).await? => {
+                self.clear(AlertKind::StripeUnreachable, &subject).await?;
+            }
+            _ => {}
+        }
+        for (checked_to, thin) in watch.checked_to.iter_mut().flatten().zip([false, true]) {
+            if run.failures.iter().all(|(failed, _)| *failed != thin) {
+                *checked_to = watch.until.max(*checked_to);
+            }
+        }
+        let mut row = row_of(&watch, Some(lease.claimed_at + link.period(key)))?;
+        row.error = failure;
+        self.inner.store.save_job(lease, row).await.map(drop)
+    }
+
+    /// Starts watching the connected accounts that have sent events or that a destination names.
+    async fn watch_accounts(&self, lease: &JobLease, mut accounts: Vec<String>) -> Result<(), StoreError> {
+        let (settings, source, now) = (self.settings(), lease.key.source.clone(), lease.claimed_at);
+        let filters = settings.destinations.iter().map(|it| &it.filter).filter(|it| it.covers_source(&source));
+        accounts.extend(filters.flat_map(|it| &it.accounts).filter(|name| name.starts_with("acct_")).cloned());
+        accounts.sort_unstable();
+        accounts.dedup();
+        if accounts.is_empty() {
+            return Ok(());
+        }
+        let adding = self.inner.store.transact(Access::Write, async move |tx| {
+            jobs::add(&tx, &source, &accounts.iter().map(|it| (it.as_str(), Task::Watch)).collect::<Vec<_>>(), now)
+        });
+        adding.await
+    }
+
+    async fn report_endpoints(&self, source: &str, disabled: Option<&Endpoint>) -> Result<(), StoreError> {
+        let Some(Endpoint { id, url, .. }) = disabled else {
+            return self.clear(AlertKind::EndpointDisabled, source).await;
+        };
+        let text = format!(
+            "Source {source}: the endpoint {id} ({url}) is disabled at Stripe, so events come late and only by sync. \
+             Enable it in Stripe's Dashboard."
+        );
+        self.raise(AlertKind::EndpointDisabled, source, text).await
+    }
+
+    async fn report_gap(&self, key: &JobKey, from: i64, to: i64) -> Result<(), StoreError> {
+        let (subject, [from, to]) = (subject(key), [from, to].map(|second| timestamp(second * 1000)));
+        let text = format!(
+            "Source {subject}: any events missed between {from} and {to} are lost, as Stripe keeps them for only 30 days. \
+             Run `tillhook import` to bring subscriptions up to date, and look in Stripe's Dashboard for that time's orders."
+        );
+        self.raise(AlertKind::SyncGap, &subject, text).await
+    }
+}
+
+/// What a job's alerts are about.
+pub(super) fn subject(key: &JobKey) -> String {
+    key.account.as_ref().map_or_else(|| key.source.clone(), |account| format!("{}/{account}", key.source))
+}
