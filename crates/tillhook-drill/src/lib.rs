@@ -1,4 +1,34 @@
 //! Sample Stripe events, a fake Stripe API and a drill that tests any webhook endpoint.
+//!
+//! The drill knows nothing of the endpoint but its address and secret. It sends Stripe's hard deliveries, and learns
+//! what came of them from a [`Probe`].
+//!
+//! ```no_run
+//! use tillhook_core::secret::SigningSecret;
+//! use tillhook_drill::{Drill, Options, Probe};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let mut options = Options::new("http://127.0.0.1:3000/webhook".parse()?, SigningSecret::parse("whsec_test")?);
+//! options.probe = Some(Probe::Url("http://127.0.0.1:3000/probe".parse()?));
+//! let report = Drill::new(options).await?.run(|_| {}).await;
+//! assert!(report.is_success(), "{}", report.terminal());
+//! # Ok(()) }
+//! ```
 
+mod command;
+mod endpoint;
+mod error;
 pub mod fake;
+mod http;
+mod options;
+mod probe;
+pub mod report;
+mod run;
 pub mod sample;
+pub mod scenario;
+mod values;
+
+pub use error::DrillError;
+pub use options::{Also, Options, Outage};
+pub use probe::Probe;
+pub use run::Drill;

@@ -16,9 +16,7 @@ impl Client {
     async fn start() -> Self {
         let stripe = FakeStripe::start().await.unwrap();
         stripe.set_now(NOW);
-        #[allow(deprecated, reason = "reqwest wants a provider even for plain HTTP")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        Self { stripe, http: reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap() }
+        Self { stripe, http: crate::shop::http_client() }
     }
 
     fn request(&self, path: &str) -> reqwest::RequestBuilder {

@@ -2,4 +2,7 @@
 #![cfg(test)]
 
 mod fake;
+mod flaws;
+mod running;
 mod sample;
+mod shop;

@@ -1,0 +1,194 @@
+//! One request to the endpoint, made as Stripe makes it, or deliberately not.
+
+use std::convert::Infallible;
+use std::time::{Duration, Instant};
+
+use futures_util::{StreamExt, stream};
+use http_body_util::StreamBody;
+use hyper::body::{Bytes, Frame};
+use reqwest::header::{CONTENT_LENGTH, LOCATION};
+use tillhook_core::secret::SigningSecret;
+use tillhook_core::signature::sign;
+use url::Url;
+
+use crate::report::{Answer, Exchange};
+use crate::sample::Sample;
+use crate::{DrillError, Options, http};
+
+/// Long enough for a server to read one piece of a body before the next is written.
+const PAUSE_BETWEEN_PIECES: Duration = Duration::from_millis(30);
+
+/// An event, and how to send it.
+#[derive(Debug, Clone)]
+pub(crate) struct Post {
+    pub(crate) event: Sample,
+    signing: Signing,
+    is_in_pieces: bool,
+    /// For a change that happens after the endpoint may have read the object, and so can't be dated in advance.
+    pub(crate) is_created_when_sent: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Signing {
+    Plain,
+    SecondsAgo(i64),
+    OldThenNew,
+    NewThenOld,
+    WithExtras,
+    /// Signed and sent without white space, which Stripe never does.
+    Compact,
+    ThenReindented,
+    OtherSecret,
+    OnlyV0,
+    Missing,
+}
+
+impl From<Sample> for Post {
+    fn from(event: Sample) -> Self {
+        Self { event, signing: Signing::Plain, is_in_pieces: false, is_created_when_sent: false }
+    }
+}
+
+impl Post {
+    pub(crate) fn signed(self, signing: Signing) -> Self {
+        Self { signing, ..self }
+    }
+
+    pub(crate) fn in_pieces(self) -> Self {
+        Self { is_in_pieces: true, ..self }
+    }
+
+    pub(crate) fn created_when_sent(self) -> Self {
+        Self { is_created_when_sent: true, ..self }
+    }
+
+    /// What sets this request apart, for the report.
+    fn detail(&self) -> String {
+        let object = self.event.object();
+        let state = match object["object"].as_str() {
+            Some("checkout.session") => object["payment_status"].as_str().map(Into::into),
+            Some("charge") if object["amount_refunded"] != 0 => Some(format!("{} refunded", object["amount_refunded"])),
+            Some("subscription") if object["items"]["data"][0]["quantity"] != 1 => {
+                Some(format!("quantity {}", object["items"]["data"][0]["quantity"]))
+            }
+            _ => object["status"].as_str().map(Into::into),
+        };
+        let signing = match self.signing {
+            Signing::Plain | Signing::Compact => None,
+            Signing::SecondsAgo(seconds) if seconds < 0 => Some(format!("signed {} s ahead", -seconds)),
+            Signing::SecondsAgo(seconds) => Some(format!("signed {seconds} s ago")),
+            Signing::OldThenNew => Some("two v1, the old secret's first".into()),
+            Signing::NewThenOld => Some("two v1, the old secret's last".into()),
+            Signing::WithExtras => Some("with v0 and other items in the header".into()),
+            Signing::ThenReindented => Some("white space changed after signing".into()),
+            Signing::OtherSecret => Some("signed with another secret".into()),
+            Signing::OnlyV0 => Some("with a v0 and no v1".into()),
+            Signing::Missing => Some("with no Stripe-Signature".into()),
+        };
+        let pieces = self.is_in_pieces.then(|| "sent in pieces".into());
+        http::excerpt([state, signing, pieces].into_iter().flatten().collect::<Vec<String>>().join(", ").as_bytes())
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Endpoint {
+    client: reqwest::Client,
+    url: Url,
+    secret: SigningSecret,
+    /// A secret that the endpoint doesn't have. To such an endpoint it looks just like one being rolled away.
+    stranger: SigningSecret,
+    old_secret: Option<SigningSecret>,
+}
+
+impl Endpoint {
+    pub(crate) fn new(options: &Options) -> Result<Self, DrillError> {
+        let stranger = SigningSecret::parse(&format!("whsec_{:032x}", fastrand::u128(..)));
+        Ok(Self {
+            client: http::client(&options.target, options.timeout)?,
+            url: options.target.clone(),
+            secret: options.secret.clone(),
+            stranger: stranger.expect("whsec_ and hex digits is a signing secret"),
+            old_secret: options.old_secret.clone(),
+        })
+    }
+
+    pub(crate) async fn post(&self, post: &Post) -> Exchange {
+        let (body, signature) = self.sign(post);
+        let mut request = self
+            .client
+            .post(self.url.clone())
+            .header("content-type", "application/json; charset=utf-8")
+            .header("user-agent", "Stripe/1.0 (+https://stripe.com/docs/webhooks)")
+            .header("accept", "*/*; q=0.5, application/xml")
+            .header("cache-control", "no-cache")
+            .header(CONTENT_LENGTH, body.len());
+        if let Some(signature) = signature {
+            request = request.header("stripe-signature", signature);
+        }
+        let request = request.body(if post.is_in_pieces { in_pieces(&body) } else { body.into() });
+
+        let started = Instant::now();
+        let answer = match request.send().await {
+            Ok(response) => {
+                let status = response.status();
+                let location = response.headers().get(LOCATION).filter(|_| status.is_redirection());
+                let reply = match location {
+                    Some(location) => format!("a redirect to {}", http::excerpt(location.as_bytes())),
+                    None => http::excerpt(&http::read(response).await),
+                };
+                Answer::Answered { status: status.as_u16(), reply }
+            }
+            Err(error) if error.is_connect() => Answer::Unreachable { cause: http::cause(&error) },
+            Err(error) if error.is_timeout() => Answer::TimedOut,
+            Err(error) => Answer::Dropped { cause: http::cause(&error) },
+        };
+        Exchange {
+            event: post.event.id().into(),
+            event_type: post.event.event_type().into(),
+            created: post.event.created(),
+            detail: post.detail(),
+            answer,
+            milliseconds: started.elapsed().as_millis().try_into().unwrap_or(u64::MAX),
+        }
+    }
+
+    fn sign(&self, post: &Post) -> (Vec<u8>, Option<String>) {
+        let body = match post.signing {
+            Signing::Compact => without_white_space(&post.event.body()),
+            _ => post.event.body(),
+        };
+        let now = jiff::Timestamp::now().as_second();
+        let (new, old) = (&self.secret, self.old_secret.as_ref().unwrap_or(&self.stranger));
+        let by =
+            |secrets: &[&SigningSecret], at| sign(&body, &secrets.iter().copied().cloned().collect::<Vec<_>>(), at);
+        let header = match post.signing {
+            Signing::Plain | Signing::Compact | Signing::ThenReindented => by(&[new], now),
+            Signing::SecondsAgo(seconds) => by(&[new], now - seconds),
+            Signing::OldThenNew => by(&[old, new], now),
+            Signing::NewThenOld => by(&[new, old], now),
+            Signing::WithExtras => format!("{},v0={},destination=we_1Sample", by(&[new], now), "0f".repeat(32)),
+            Signing::OtherSecret => by(&[&self.stranger], now),
+            Signing::OnlyV0 => by(&[new], now).replace("v1=", "v0="),
+            Signing::Missing => return (body, None),
+        };
+        match post.signing {
+            Signing::ThenReindented => (without_white_space(&body), Some(header)),
+            _ => (body, Some(header)),
+        }
+    }
+}
+
+/// Indented JSON as `JSON.stringify` would write it again: the same keys in the same order, on one line.
+fn without_white_space(indented: &[u8]) -> Vec<u8> {
+    let text = String::from_utf8_lossy(indented);
+    text.lines().map(|line| line.trim_start().replacen("\": ", "\":", 1)).collect::<String>().into_bytes()
+}
+
+/// The body, cut in the middle of each character of four bytes.
+fn in_pieces(body: &[u8]) -> reqwest::Body {
+    let pieces: Vec<_> = body.split_inclusive(|byte| *byte >= 0xF0).map(Bytes::copy_from_slice).collect();
+    reqwest::Body::wrap(StreamBody::new(stream::iter(pieces).then(|piece| async {
+        tokio::time::sleep(PAUSE_BETWEEN_PIECES).await;
+        Ok::<_, Infallible>(Frame::data(piece))
+    })))
+}

@@ -1,0 +1,165 @@
+//! What a drill is told.
+
+use std::net::IpAddr;
+use std::str::FromStr;
+use std::time::Duration;
+
+use tillhook_core::secret::SigningSecret;
+use url::{Host, Url};
+
+use crate::sample::{ApiVersion, Assignment};
+use crate::scenario::Need;
+use crate::{DrillError, Probe};
+
+/// How to drill one endpoint. Each field is the command-line option of the same name.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Options {
+    /// Where the endpoint takes Stripe's events.
+    pub target: Url,
+    /// The secret that it verifies them with.
+    pub secret: SigningSecret,
+    /// The secret that is being rolled away.
+    pub old_secret: Option<SigningSecret>,
+    /// How to see what the events did. Without one, only the answers are judged.
+    pub probe: Option<Probe>,
+    /// The scenarios or groups to play; empty for all.
+    pub only: Vec<String>,
+    /// The scenarios or groups to leave out.
+    pub skip: Vec<String>,
+    /// What the endpoint takes besides ordinary events.
+    pub also: Vec<Also>,
+    /// Decides the ids and the shuffled orders.
+    pub seed: u64,
+    /// The shape of the events.
+    pub api_version: ApiVersion,
+    /// Values for every event.
+    pub set: Vec<Assignment>,
+    /// A shell command that makes the app's own data for one round, and prints the values to use.
+    pub setup: Option<String>,
+    /// How to stop and restart the endpoint's database.
+    pub outage: Option<Outage>,
+    /// The loopback port on which to serve a fake Stripe API.
+    pub stripe_api: Option<u16>,
+    /// How long an effect must stay right.
+    pub settle: Duration,
+    /// How long an effect may take to become right.
+    pub wait: Duration,
+    /// How long the endpoint may take to answer.
+    pub timeout: Duration,
+    /// How many rounds are under way at once.
+    pub jobs: usize,
+    /// Whether the target and probe may be on another machine.
+    pub allow_remote: bool,
+}
+
+/// Shell commands that bring about an outage and end it.
+#[derive(Debug, Clone)]
+pub struct Outage {
+    /// Stops the database, or whatever else the endpoint can't work without.
+    pub break_command: String,
+    /// Starts it again.
+    pub mend_command: String,
+}
+
+/// Events that Stripe sends only to endpoints that ask for them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Also {
+    /// Thin events.
+    Thin,
+    /// Events of several API versions.
+    Versions,
+    /// Events of connected accounts.
+    Connect,
+}
+
+impl FromStr for Also {
+    type Err = DrillError;
+
+    fn from_str(text: &str) -> Result<Self, DrillError> {
+        match text.trim().to_lowercase().as_str() {
+            "thin" => Ok(Self::Thin),
+            "versions" => Ok(Self::Versions),
+            "connect" => Ok(Self::Connect),
+            _ => Err(DrillError::Usage("it takes thin, versions or connect".into())),
+        }
+    }
+}
+
+impl Options {
+    /// Long enough for a queue that is polled every second to show a second effect.
+    pub const DEFAULT_SETTLE: Duration = Duration::from_secs(2);
+    /// A wrong effect is reported only after this, so it also bounds how long a failing drill takes.
+    pub const DEFAULT_WAIT: Duration = Duration::from_secs(8);
+    /// Stripe publishes no figure; reports range from 3 to 30 s.
+    pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(20);
+    /// Rounds mostly wait, so many can overlap. The requests in flight have a much lower limit of their own.
+    pub const DEFAULT_JOBS: usize = 64;
+
+    /// Every scenario, with a random seed and no probe.
+    pub fn new(target: Url, secret: SigningSecret) -> Self {
+        Self {
+            target,
+            secret,
+            old_secret: None,
+            probe: None,
+            only: Vec::new(),
+            skip: Vec::new(),
+            also: Vec::new(),
+            seed: fastrand::u32(..).into(),
+            api_version: ApiVersion::latest(),
+            set: Vec::new(),
+            setup: None,
+            outage: None,
+            stripe_api: None,
+            settle: Self::DEFAULT_SETTLE,
+            wait: Self::DEFAULT_WAIT,
+            timeout: Self::DEFAULT_TIMEOUT,
+            jobs: Self::DEFAULT_JOBS,
+            allow_remote: false,
+        }
+    }
+
+    /// Checks the addresses and numbers, without contacting anything.
+    pub fn check(&self) -> Result<(), DrillError> {
+        for url in [Some(&self.target), self.probe.as_ref().and_then(Probe::url)].into_iter().flatten() {
+            if !matches!(url.scheme(), "http" | "https") {
+                return Err(DrillError::Usage(
+                    "the target's and the probe's address begin with http:// or https://".into(),
+                ));
+            }
+            if !self.allow_remote && !is_local(url) {
+                return Err(DrillError::Usage(format!(
+                    "{} is not on this machine. The drill makes test orders and subscriptions, so use it only on an \
+                     endpoint of your own that is not in production, and say so with --allow-remote",
+                    url.host_str().unwrap_or_default()
+                )));
+            }
+        }
+        if self.jobs == 0 || self.timeout.is_zero() {
+            return Err(DrillError::Usage("--jobs and --timeout must be more than 0".into()));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn meets(&self, need: Need) -> bool {
+        match need {
+            Need::Outage => self.outage.is_some(),
+            Need::OldSecret => self.old_secret.is_some(),
+            Need::StripeApi => self.stripe_api.is_some(),
+            // tillhook takes all of them.
+            Need::Also(also) => self.also.contains(&also) || matches!(self.probe, Some(Probe::Tillhook { .. })),
+        }
+    }
+}
+
+pub(crate) fn is_local(url: &Url) -> bool {
+    // Servers print 0.0.0.0 as their address, and connecting to it reaches this machine.
+    let is_local = |address: IpAddr| address.to_canonical().is_loopback() || address.is_unspecified();
+    match url.host() {
+        Some(Host::Domain(name)) => name == "localhost",
+        Some(Host::Ipv4(address)) => is_local(address.into()),
+        Some(Host::Ipv6(address)) => is_local(address.into()),
+        None => false,
+    }
+}
