@@ -6,6 +6,7 @@
 
 mod completions;
 mod dev;
+mod drill;
 mod init;
 mod send;
 mod serve;
@@ -41,6 +42,8 @@ enum Command {
     Sign(sign::Args),
     /// Check a Stripe-Signature header, and explain why it fails
     Verify(verify::Args),
+    /// Replay Stripe's hard deliveries against any webhook endpoint, and say what would go wrong
+    Drill(Box<drill::Args>),
     /// Print completions for a shell
     Completions(completions::Args),
 }
@@ -55,6 +58,7 @@ impl Cli {
             Command::Send(args) => send::run(args, file).await,
             Command::Sign(args) => sign::run(args, file),
             Command::Verify(args) => verify::run(args, file),
+            Command::Drill(args) => drill::run(*args, file).await,
             Command::Completions(args) => completions::run(args),
         }
     }

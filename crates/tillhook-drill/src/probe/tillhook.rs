@@ -1,5 +1,7 @@
 //! A probe's answer, put together from a tillhook server's admin API.
 
+use std::collections::HashSet;
+
 use reqwest::Client;
 use serde_json::{Map, Value};
 use url::Url;
@@ -44,9 +46,9 @@ impl Admin<'_> {
         })
     }
 
-    /// Counts `order.paid` under both keys that the order could have, so that a fact under each shows as two.
+    /// Counts `order.paid` by id, as an app would, under both keys that the order could have.
     async fn fulfilments(&self, story: &Story) -> Result<Value, DrillError> {
-        let mut count = 0;
+        let mut ids = HashSet::new();
         for order in [&story.payment_intent, &story.session] {
             let facts = self.get(&["facts"], &[("type", "order.paid"), ("object", order)]).await?;
             let facts = facts["data"].as_array().ok_or_else(|| {
@@ -56,9 +58,9 @@ impl Admin<'_> {
                 ))
             })?;
             // A connected account's sale is not one of the platform's own orders.
-            count += facts.iter().filter(|fact| fact["account"].is_null()).count();
+            ids.extend(facts.iter().filter(|fact| fact["account"].is_null()).map(|fact| fact["id"].to_string()));
         }
-        Ok(count.into())
+        Ok(ids.len().into())
     }
 
     /// Null for 404.

@@ -205,6 +205,10 @@ fn answers(run: &[Exchange]) -> String {
 }
 
 impl Exchange {
+    pub(crate) fn add_detail(&mut self, more: &str) {
+        self.detail.extend([if self.detail.is_empty() { "" } else { ", " }, more]);
+    }
+
     pub(crate) fn is_slow(&self) -> bool {
         self.milliseconds >= SLOW_MILLISECONDS
     }

@@ -189,6 +189,7 @@ impl<'a> Round<'a> {
         if at_once {
             let _all = drill.in_flight.acquire_many(MAX_IN_FLIGHT).await;
             exchanges = join_all(posts.iter().map(|post| drill.endpoint.post(post))).await;
+            exchanges.iter_mut().for_each(|exchange| exchange.add_detail("at once"));
         } else {
             for post in posts {
                 let _one = drill.in_flight.acquire().await;
@@ -226,7 +227,7 @@ impl<'a> Round<'a> {
         drill.is_broken.store(true, Ordering::Relaxed);
         command::run("--break", &outage.break_command, &[]).await?;
         let mut exchange = self.send_one(post).await;
-        self.played.exchanges.iter_mut().for_each(|exchange| exchange.detail.push_str(", during the outage"));
+        self.played.exchanges.iter_mut().for_each(|exchange| exchange.add_detail("during the outage"));
         if exchange.answer.is_success() {
             // The endpoint has taken the retrying upon itself, and may well pause longer than for ordinary work.
             self.wait *= 2;

@@ -10,7 +10,8 @@ pub(super) const ALL: &[Scenario] = &[
     Scenario {
         name: "one-purchase",
         stripe: "One purchase raises session, PaymentIntent, charge and invoice events, in any order.",
-        fix: "Fulfil from the session's events only, or give all of them one unique key, such as the PaymentIntent.",
+        fix: "Record the fulfilment under a unique key: the session's id if only its events fulfil, or else the \
+              PaymentIntent's, which all of them carry.",
         needs: &[],
         script: |plan| {
             let invoice = plan.story.invoice.clone();

@@ -147,7 +147,7 @@ impl<'a> Plan<'a> {
     /// Plays a round for each order of the events, and a last one with two of each, all at once.
     pub(super) fn send_in_any_order<const N: usize>(&mut self, events: [Sample; N]) {
         let mut orders = if N <= MAX_EVENTS_TO_PERMUTE { permutations(N) } else { self.some_orders(N) };
-        orders.push((0..N).chain(0..N).collect());
+        orders.push((0..N).flat_map(|index| [index; 2]).collect());
         let order = self.each(&orders);
         let posts = order.iter().map(|index| events[*index].clone());
         if order.len() == N { self.send(posts) } else { self.send_at_once(posts) }
