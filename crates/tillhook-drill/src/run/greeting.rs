@@ -27,7 +27,7 @@ impl Drill {
 
         let mut answers = Vec::new();
         for post in &events {
-            self.stripe.iter().for_each(|stripe| stripe.record(&post.event));
+            self.happen(&post.event, &plan.story, &values);
             match self.endpoint.post(post).await.answer {
                 answer @ Answer::Answered { .. } => answers.push(answer),
                 answer => {

@@ -3,6 +3,7 @@
 mod greeting;
 mod round;
 mod watch;
+mod world;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, OnceLock, PoisonError};

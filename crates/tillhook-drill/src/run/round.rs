@@ -120,7 +120,7 @@ impl<'a> Round<'a> {
         // Thin twins are in no history. They sort first, so that their snapshots then add `snapshot_event`.
         events.sort_by_key(|event| self.plan.history.iter().position(|id| id == event.id()));
         events.dedup();
-        events.into_iter().for_each(|event| stripe.record(event));
+        events.into_iter().for_each(|event| self.drill.happen(event, &self.plan.story, self.values));
         for step in stage {
             match step {
                 Step::Truth(object) => stripe.put(object),
@@ -136,7 +136,7 @@ impl<'a> Round<'a> {
         if post.is_created_when_sent {
             self.last_dated = jiff::Timestamp::now().as_second().max(self.last_dated + 1);
             post.event = post.event.at(self.last_dated);
-            self.drill.stripe.iter().for_each(|stripe| stripe.record(&post.event));
+            self.drill.happen(&post.event, &self.plan.story, self.values);
         }
         post
     }

@@ -132,3 +132,11 @@ async fn a_slow_answer_passes_with_a_note() {
     let report = shop.drill(shop.options(&["purchase"])).await;
     assert!(report.is_success() && report.outcomes[0].notes[0].starts_with("an answer took"), "{}", report.terminal());
 }
+
+#[tokio::test]
+async fn an_endpoint_that_reads_the_payment_behind_a_session_passes() {
+    let shop = Shop::open(Flaw::AsksStripeAboutPayments).await;
+    let report = shop.drill(shop.options(&["purchase", "seven", "one-purchase"])).await;
+    assert!(report.outcomes.iter().all(|outcome| outcome.verdict == Verdict::Passed), "{}", report.terminal());
+    assert_eq!(report.outcomes.len(), 9);
+}

@@ -66,6 +66,13 @@ impl Shop {
             (_, "checkout.session") if object["mode"] == "subscription" => {
                 self.books().linked.insert(text(&object["subscription"]));
             }
+            (_, "checkout.session") if self.has(Flaw::AsksStripeAboutPayments) => {
+                let path = format!("/v1/payment_intents/{}?expand[]=latest_charge", text(&object["payment_intent"]));
+                let mut session = object.clone();
+                let is_paid = self.ask(&path).await?["latest_charge"]["paid"] == true;
+                session["payment_status"] = if is_paid { "paid" } else { "unpaid" }.into();
+                self.fulfil(&session).await;
+            }
             (name, "checkout.session") => {
                 self.fulfil(object).await;
                 let status = match name {

@@ -25,6 +25,7 @@ pub enum Flaw {
     WorksLater,
     RefusesOrphansForNow,
     AnswersSlowly,
+    AsksStripeAboutPayments,
     // Signatures.
     NoVerification,
     TrustsMissingHeader,
