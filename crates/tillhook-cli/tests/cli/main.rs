@@ -8,6 +8,7 @@ mod dev;
 mod drill;
 mod durability;
 mod harness;
+mod instances;
 mod payloads;
 mod sdk;
 mod signals;

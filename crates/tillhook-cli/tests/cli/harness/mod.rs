@@ -11,6 +11,7 @@
 mod app;
 mod database;
 mod folder;
+mod proxy;
 mod server;
 mod setup;
 
@@ -19,6 +20,7 @@ use std::time::Duration;
 pub use app::App;
 pub use database::Backend;
 pub use folder::{Folder, finish};
+pub use proxy::{Link, Proxy};
 pub use server::{Server, client};
 pub use setup::Setup;
 use tillhook_core::secret::SigningSecret;

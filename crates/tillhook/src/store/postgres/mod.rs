@@ -45,6 +45,16 @@ const SETTINGS: &str = "
 /// The number is "tillhook" in ASCII.
 const EXCLUSIVE: &str = "SELECT pg_advisory_xact_lock(8388354994070515563);";
 
+/// Ends tillhook's connections whose client fell silent in the middle of a statement or of its result. None of
+/// PostgreSQL's timeouts applies there, so they would keep their locks until TCP gave up, hours later or never.
+const EVICT: &str = "
+    SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE datname = current_database() AND usename = session_user
+        AND application_name = current_setting('application_name')
+        AND state = 'active' AND wait_event IN ('ClientRead', 'ClientWrite') AND query_start < now() - interval '10s'
+        AND pid IN (SELECT pid FROM pg_locks LEFT JOIN pg_class ON oid = relation
+                    WHERE relnamespace = to_regnamespace('tillhook') OR locktype = 'advisory')";
+
 pub(super) struct Postgres {
     accepting: Pool,
     working: Pool,
@@ -58,6 +68,8 @@ impl Postgres {
             accepting: pool(ACCEPT_CONNECTIONS).map_err(StoreError::unavailable)?,
             working: pool(WORK_CONNECTIONS).map_err(StoreError::unavailable)?,
         };
+        // Making or checking the schema needs the lock too, and there may be no other instance left to free it.
+        evict(postgres.working.clone()).await;
         let session = timeout(WORK_TIMEOUT, postgres.begin(Access::Exclusive)).await.map_err(|_| too_slow())??;
         timeout(MIGRATION_TIMEOUT, upgrade(&session)).await.map_err(|_| too_slow())??;
         Ok(postgres)
@@ -89,6 +101,8 @@ impl Driver for Postgres {
                 for pool in [&self.accepting, &self.working] {
                     pool.retain(|_, _| false);
                 }
+                // Or else this has waited for the locks of a connection that hangs.
+                tokio::spawn(evict(self.working.clone()));
                 Err(too_slow())
             })
         })
@@ -97,6 +111,16 @@ impl Driver for Postgres {
     fn is_shared(&self) -> bool {
         true
     }
+}
+
+/// If this fails, the next timeout tries again.
+async fn evict(pool: Pool) {
+    let evicting = async {
+        let session = Session::new(pool.get().await?);
+        session.script(format!("BEGIN; {EVICT}"));
+        session.commit().await
+    };
+    _ = timeout(ACCEPT_TIMEOUT, evicting).await;
 }
 
 fn too_slow() -> StoreError {
