@@ -14,6 +14,9 @@ mod pacer;
 pub mod query;
 mod receive;
 mod settings;
+#[cfg(test)]
+#[cfg(all(feature = "postgres", feature = "sqlite"))]
+mod simulator;
 mod status;
 mod store;
 pub mod stripe;

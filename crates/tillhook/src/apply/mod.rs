@@ -9,11 +9,14 @@ use std::{
     ops::Range,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use record::{Prepared, Work};
 use tillhook_core::ledger::{self, Position, Reading, Rules};
+#[cfg(not(test))]
+use tokio::task::spawn_blocking;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -49,6 +52,7 @@ impl Engine {
             };
             if rest > Duration::ZERO {
                 tokio::select! {
+                    biased;
                     () = tokio::time::sleep(rest) => {}
                     () = self.inner.inbox.stored(), if until_event => {}
                     () = stop.cancelled() => {}
@@ -65,7 +69,7 @@ impl Engine {
         }
         self.place_thin_events(&mut events).await?;
         let settings = self.settings();
-        let preparing = tokio::task::spawn_blocking(move || {
+        let preparing = spawn_blocking(move || {
             let events = events.into_iter().map(|event| prepare(event, &settings.rules));
             Arc::new(
                 events.map(|event| Work::Event(Box::new(event))).chain(timers.into_iter().map(Work::Timer)).collect(),
@@ -135,4 +139,10 @@ fn prepare(mut event: Unapplied, rules: &Rules) -> Prepared {
         flags: vec![cause],
     });
     Prepared { event, reading }
+}
+
+/// The simulator decides the order of every step, so it can't have a second thread.
+#[cfg(test)]
+fn spawn_blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> tokio::task::JoinHandle<T> {
+    tokio::spawn(async { work() })
 }

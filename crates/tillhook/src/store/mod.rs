@@ -30,6 +30,8 @@ use std::{any::Any, panic::AssertUnwindSafe, sync::Arc};
 use driver::{Access, Driver, Job, Tx};
 pub use error::{OpenError, StoreError};
 use futures_util::FutureExt;
+#[cfg(all(test, feature = "postgres", feature = "sqlite"))]
+pub(crate) use sqlite::memory::Memory;
 
 use crate::clock::Clock;
 

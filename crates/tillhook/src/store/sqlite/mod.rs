@@ -2,6 +2,9 @@
 
 mod connection;
 mod file;
+#[cfg(test)]
+#[cfg(feature = "postgres")]
+pub(super) mod memory;
 mod writer;
 
 use std::{

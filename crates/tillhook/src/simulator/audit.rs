@@ -1,0 +1,162 @@
+//! What must hold of an answer to Stripe, and of the database and the apps once all work is finished.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+
+use super::{
+    apps::RETRY,
+    stories::{Curse, Script},
+    world::World,
+};
+use crate::{Answer, DeliveryState, Engine, query::Scope, store::value::from_columns};
+
+struct Delivery {
+    id: i64,
+    /// The event's or the fact's id.
+    message: String,
+    state: DeliveryState,
+    /// The tries that were counted beforehand, in case they killed the process, and were never settled.
+    presumed: u32,
+}
+from_columns!(Delivery: id, message, state, presumed);
+
+async fn deliveries(world: &World) -> Vec<Delivery> {
+    let sql =
+        "SELECT d.id, coalesce(e.id, f.id), d.state, d.tries - (SELECT count(*) FROM attempts WHERE delivery = d.id)
+               FROM deliveries d LEFT JOIN events e ON e.seq = d.message LEFT JOIN facts f ON f.seq = -d.message
+               ORDER BY d.id";
+    world.query(sql, "").await
+}
+
+async fn count(world: &World, sql: &'static str) -> u64 {
+    world.query::<u32>(sql, "").await[0].into()
+}
+
+/// A 200 means that the event is on disk, and only one copy is the first.
+pub(super) async fn check_answer(world: &World, id: &str, answer: Answer) {
+    let sql = "SELECT seq FROM events JOIN bodies ON event = seq WHERE id = ?1";
+    let stored = world.query::<i64>(sql, id).await.len();
+    world.require(stored == 1, || format!("{id} was answered {answer:?}, and is stored {stored} times"));
+    let fits = answer == Answer::Duplicate || answer == Answer::Queued && world.state().seen.queued.insert(id.into());
+    world.require(fits, || format!("a copy of {id} was wrongly answered {answer:?}"));
+}
+
+/// Whether nothing is left to do. It retries the deliveries that the faults have killed, as a person would.
+pub(super) async fn is_finished(world: &World) -> bool {
+    let Some(instance) = world.any_instance() else { return false };
+    let work = "SELECT (SELECT count(*) FROM unapplied) + (SELECT count(*) FROM ledger WHERE wake_at IS NOT NULL)";
+    let mut finished = count(world, work).await == 0;
+    for Delivery { id, message, state, presumed } in deliveries(world).await {
+        let curse = world.script.event(&message).and_then(|event| event.curse);
+        if state == DeliveryState::Dead {
+            let calls = world.state().seen.calls.get(&message).copied().unwrap_or(0);
+            world.require(calls + presumed >= RETRY.attempts, || format!("{message} is dead after {calls} attempts"));
+        }
+        match (state, curse) {
+            // With no other delivery to succeed, a refusal may be taken for an outage, and then it waits for days.
+            (DeliveryState::Waiting, Some(Curse::Refused)) => {}
+            (DeliveryState::Waiting, _) => finished = false,
+            (DeliveryState::Dead, None) => {
+                instance.life.ended.run_until_cancelled(instance.engine.retry_delivery(id)).await;
+                return false;
+            }
+            _ => {}
+        }
+    }
+    finished && !instance.life.ended.is_cancelled()
+}
+
+pub(super) async fn check(world: &World) {
+    // Its link is the truth itself, so nothing moves during the audit.
+    let settings = crate::Settings::default().source(super::stories::source());
+    let engine = Engine::new(world.truth.clone(), settings).await.unwrap();
+    let deliveries = deliveries(world).await;
+    check_counts(world, &engine, &deliveries).await;
+    check_deliveries(world, &deliveries).await;
+    check_facts(world);
+    check_ledger(world, &engine).await;
+}
+
+async fn check_counts(world: &World, engine: &Engine, deliveries: &[Delivery]) {
+    let (status, facts) = (engine.status().await.unwrap(), count(world, "SELECT count(*) FROM facts").await);
+    let of = |state| deliveries.iter().filter(|delivery| delivery.state == state).count() as u64;
+    let rows = [DeliveryState::Waiting, DeliveryState::Done, DeliveryState::Dead, DeliveryState::Skipped].map(of);
+    let (counted, events) = (status.deliveries, world.script.events.len() as u64);
+    let right = (status.events, status.unapplied, status.facts) == (events, 0, facts)
+        && [counted.waiting, counted.done, counted.dead, counted.skipped] == rows;
+    world.require(right, || format!("{status:?} miscounts {events} events, {facts} facts and {rows:?} deliveries"));
+
+    let owed: BTreeSet<_> = deliveries.iter().map(|delivery| &delivery.message).collect();
+    let each_once = owed.len() == deliveries.len() && owed.len() as u64 == events + facts;
+    world.require(each_once, || format!("{} deliveries for {events} events and {facts} facts", deliveries.len()));
+    let lanes = count(world, "SELECT count(*) FROM lanes").await;
+    world.require(lanes <= counted.waiting, || format!("{lanes} lanes are left over"));
+}
+
+/// Each delivery was accepted, or replaced by one that was, unless it is cursed.
+async fn check_deliveries(world: &World, deliveries: &[Delivery]) {
+    let accepted = world.state().seen.accepted.clone();
+    for Delivery { message, state, .. } in deliveries {
+        let event = world.script.event(message);
+        let right = match (state, event) {
+            (DeliveryState::Done, _) => accepted.contains(message),
+            (DeliveryState::Skipped, Some(event)) => event.replaced_by.iter().any(|newer| accepted.contains(newer)),
+            (DeliveryState::Skipped, None) => {
+                let sql =
+                    "SELECT newer.id FROM facts it JOIN facts newer ON newer.object = it.object AND newer.seq > it.seq
+                           WHERE it.id = ?1 AND (it.kind LIKE '%.changed' OR it.kind = 'order.pending')";
+                world.query::<String>(sql, message).await.iter().any(|newer| accepted.contains(newer))
+            }
+            _ => event.is_some_and(|event| event.curse.is_some()),
+        };
+        world.require(right, || format!("the delivery of {message} is wrongly {state:?}"));
+    }
+}
+
+/// The shop has had each fact under one id, and its highest revision of each customer's access is the right one.
+fn check_facts(world: &World) {
+    let facts = std::mem::take(&mut world.state().seen.facts);
+    let (mut ids, mut certain, mut access) = (BTreeMap::new(), BTreeSet::new(), BTreeMap::new());
+    for (id, (_, fact)) in &facts {
+        let (kind, data) = (text(&fact["type"]), &fact["data"]);
+        let object = text(if kind == "access.changed" { &data["customer"] } else { &data["id"] });
+        let other = ids.insert((kind.clone(), object, data["revision"].as_i64()), (id, data));
+        world.require(other.is_none(), || format!("one fact has the ids {id} and {other:?}"));
+    }
+    // In the order of revisions.
+    for ((kind, object, _), (_, data)) in ids {
+        if kind == "access.changed" {
+            access.insert(object, data["active"] == true);
+        } else if Script::CERTAIN.contains(&&*kind) {
+            certain.insert((kind, object));
+        }
+    }
+    world.require(certain == world.script.facts, || format!("the facts are {certain:?}, not {:?}", world.script.facts));
+    // A customer who never had access needs no word of it.
+    let granted = |access: &BTreeMap<String, bool>| -> Vec<String> {
+        access.iter().filter(|(_, active)| **active).map(|(customer, _)| customer.clone()).collect()
+    };
+    world.require(granted(&access) == granted(&world.script.access), || format!("the shop has access as {access:?}"));
+}
+
+/// The ledger is the same whatever the order and the faults.
+async fn check_ledger(world: &World, engine: &Engine) {
+    for (id, &(status, refunded)) in &world.script.orders {
+        let order = serde_json::to_value(engine.order(&Scope::default(), id).await.unwrap()).unwrap();
+        let right = order["status"] == status && order["amount_refunded"] == refunded && order["uncertain"] == false;
+        world.require(right, || format!("{id} should be {status} with {refunded} refunded, and is {order}"));
+    }
+    for (customer, &active) in &world.script.access {
+        let access = engine.access(&Scope::default(), customer).await.unwrap();
+        let right = access.as_ref().is_some_and(|access| access.active == active && !access.uncertain);
+        world.require(right, || format!("{customer} wrongly has {access:?}"));
+    }
+    let flagged = world.query::<String>("SELECT id FROM flags JOIN events ON seq = event", "").await;
+    let flagged = BTreeSet::from_iter(flagged);
+    world.require(flagged == world.script.unreadable, || format!("the flagged events are {flagged:?}"));
+}
+
+fn text(value: &Value) -> String {
+    value.as_str().unwrap_or_default().to_owned()
+}

@@ -1,0 +1,73 @@
+//! A process with an engine in it, and the supervisor that starts it again.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::sleep;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+
+use super::{
+    apps,
+    link::Link,
+    stories,
+    world::{Fault, Step, World},
+};
+use crate::{Engine, Settings, Store};
+
+const LONGEST_DOWNTIME: Duration = Duration::from_secs(2);
+/// Well inside the storm, so that timers fire while faults strike.
+const SESSION_WAIT: Duration = Duration::from_secs(1);
+/// An operator acts far less often than a transaction runs.
+const OPERATOR_WEIGHT: f64 = 5.0;
+
+/// One process, from its start to its exit or crash.
+#[derive(Clone)]
+pub(super) struct Life {
+    pub slot: usize,
+    /// Cancelling this is the crash.
+    pub ended: CancellationToken,
+}
+
+#[derive(Clone)]
+pub(super) struct Instance {
+    pub engine: Engine,
+    pub life: Life,
+}
+
+pub(super) async fn keep_running(world: Arc<World>, slot: usize) {
+    loop {
+        world.note(Step::Start(slot));
+        let life = Life { slot, ended: CancellationToken::new() };
+        let process = AbortOnDropHandle::new(tokio::spawn(live(world.clone(), life.clone())));
+        let exit = life.ended.run_until_cancelled(process).await;
+        world.require(exit.is_none_or(|exit| exit.is_ok()), || "an engine panicked".into());
+        life.ended.cancel();
+        let gone = world.state().running.remove(&slot);
+        drop(gone);
+        sleep(world.up_to(LONGEST_DOWNTIME)).await;
+    }
+}
+
+async fn live(world: Arc<World>, life: Life) {
+    let store = Store { driver: Arc::new(Link { world: world.clone(), life: life.clone() }), ..world.truth.clone() };
+    let Ok(engine) = Engine::new(store, settings(&world, &life)).await else { return };
+    world.state().running.insert(life.slot, Instance { engine: engine.clone(), life: life.clone() });
+    let stop = CancellationToken::new();
+    let operate = async {
+        while !world.is_calm() {
+            sleep(world.up_to(Duration::from_secs(2))).await;
+            match world.fault(life.slot, &Fault::OF_OPERATORS, OPERATOR_WEIGHT) {
+                Some(Fault::Deploy) => return stop.cancel(),
+                Some(_) => _ = engine.reconfigure(settings(&world, &life)).await,
+                None => {}
+            }
+        }
+    };
+    tokio::join!(biased; engine.run(stop.clone()), operate);
+}
+
+fn settings(world: &Arc<World>, life: &Life) -> Settings {
+    let mut settings = Settings::default().source(stories::source());
+    settings.destinations = apps::destinations(world, life);
+    settings.rules.session_wait = SESSION_WAIT;
+    settings
+}
