@@ -7,6 +7,7 @@ mod connections;
 mod dev;
 mod drill;
 mod durability;
+mod fault_run;
 mod harness;
 mod instances;
 mod payloads;
