@@ -1,5 +1,6 @@
 //! The tillhook server and its commands.
 
+mod client;
 mod commands;
 mod config;
 mod log;

@@ -4,14 +4,25 @@
 //! [`Cli::run`]. It loads a [`Config`](crate::config::Config), prints through [`crate::output`], and fails with a
 //! [`ConfigError`](crate::config::ConfigError) for wrong usage, which exits with 2.
 
+mod bulk;
 mod completions;
+mod deliveries;
+mod describe;
 mod dev;
 mod drill;
+mod events;
+mod filters;
 mod init;
+mod pause;
+mod replay;
+mod retire;
+mod retry;
+mod search;
 mod send;
 mod serve;
 mod sign;
 mod signing;
+mod status;
 mod verify;
 
 use std::path::PathBuf;
@@ -44,6 +55,26 @@ enum Command {
     Verify(verify::Args),
     /// Replay Stripe's hard deliveries against any webhook endpoint, and say what would go wrong
     Drill(Box<drill::Args>),
+    /// Show the counts, each destination's state and the latest rejections
+    Status(status::Args),
+    /// Show all that happened around an id, a reference or an e-mail address
+    Search(search::Args),
+    /// List events, follow them as they arrive, or show one
+    Events(events::Args),
+    /// List deliveries, or show one's attempts
+    Deliveries(deliveries::Args),
+    /// Give dead deliveries fresh attempts
+    Retry(retry::Args),
+    /// Give up dead deliveries
+    Dismiss(retry::Args),
+    /// Send finished or never-owed events or facts again
+    Replay(replay::Args),
+    /// Hold a destination's deliveries back
+    Pause(pause::Args),
+    /// End a pause
+    Resume(pause::Args),
+    /// Forget a destination that has left the config
+    Retire(retire::Args),
     /// Print completions for a shell
     Completions(completions::Args),
 }
@@ -59,6 +90,16 @@ impl Cli {
             Command::Sign(args) => sign::run(args, file),
             Command::Verify(args) => verify::run(args, file),
             Command::Drill(args) => drill::run(*args, file).await,
+            Command::Status(args) => status::run(args, file).await,
+            Command::Search(args) => search::run(args, file).await,
+            Command::Events(args) => events::run(args, file).await,
+            Command::Deliveries(args) => deliveries::run(args, file).await,
+            Command::Retry(args) => retry::run(retry::RETRY, args, file).await,
+            Command::Dismiss(args) => retry::run(retry::DISMISS, args, file).await,
+            Command::Replay(args) => replay::run(args, file).await,
+            Command::Pause(args) => pause::run(true, args, file).await,
+            Command::Resume(args) => pause::run(false, args, file).await,
+            Command::Retire(args) => retire::run(args, file).await,
             Command::Completions(args) => completions::run(args),
         }
     }

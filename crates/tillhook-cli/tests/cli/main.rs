@@ -10,6 +10,7 @@ mod durability;
 mod fault_run;
 mod harness;
 mod instances;
+mod operating;
 mod payloads;
 mod sdk;
 mod signals;

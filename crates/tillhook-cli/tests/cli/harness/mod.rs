@@ -19,6 +19,7 @@ use std::time::Duration;
 
 pub use app::App;
 pub use database::Backend;
+pub use folder::{Finished, Folder, finish};
 pub use folder::{Folder, finish};
 pub use proxy::{Link, Proxy};
 pub use server::{Server, client};

@@ -1,0 +1,85 @@
+//! Operations by filter: count, ask for `--yes`, then act behind a progress bar.
+
+use std::process::ExitCode;
+
+use anyhow::Context;
+use indicatif::{ProgressBar, ProgressStyle};
+use serde::Serialize;
+use tillhook::operate::{Pass, Progress};
+
+use super::describe::counted;
+use crate::client::Client;
+use crate::config::ConfigError;
+use crate::output::Output;
+
+#[derive(clap::Args, Clone, Copy)]
+pub struct Consent {
+    /// Go ahead; without it, only the count is shown
+    #[arg(long, short)]
+    yes: bool,
+    /// Only count, and exit with 0
+    #[arg(long, conflicts_with = "yes")]
+    dry_run: bool,
+}
+
+/// One of the API's operations by filter.
+pub struct Bulk<'a, F> {
+    pub client: &'a Client,
+    pub path: &'a [&'a str],
+    pub filter: &'a F,
+    /// What it does to deliveries, as in "would be retried".
+    pub done: &'a str,
+    /// What kind of deliveries, as in "dead ".
+    pub adjective: &'a str,
+    /// Why it leaves some out.
+    pub leaves_out: &'a str,
+}
+
+#[derive(Serialize)]
+struct Outcome {
+    dry_run: bool,
+    count: u64,
+    left_out: u64,
+}
+
+impl<F: Serialize> Bulk<'_, F> {
+    pub async fn run(&self, consent: Consent, output: Output) -> anyhow::Result<ExitCode> {
+        let counting =
+            ProgressBar::new_spinner().with_style(ProgressStyle::with_template("{spinner} counting: {human_pos}")?);
+        let mut total = self.to_the_end(Pass::DRY_RUN, counting).await?;
+        if consent.yes {
+            let style = ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len}, {eta} left")?;
+            let bar = ProgressBar::new(total.count).with_style(style);
+            let done = self.to_the_end(Pass::default(), bar.clone()).await;
+            total = done.with_context(|| format!("stopped after at least {} {}", bar.position(), self.done))?;
+        }
+        let outcome = Outcome { dry_run: !consent.yes, count: total.count, left_out: total.left_out };
+        output.print(&outcome, || self.report(&outcome))?;
+        // A script that forgets `--yes` has done nothing, so it mustn't seem to have succeeded.
+        anyhow::ensure!(
+            consent.yes || consent.dry_run,
+            ConfigError("nothing was changed; add --yes to go ahead".to_owned())
+        );
+        Ok(ExitCode::SUCCESS)
+    }
+
+    async fn to_the_end(&self, first: Pass, bar: ProgressBar) -> anyhow::Result<Progress> {
+        let (mut pass, mut total) = (Some(first), Progress::default());
+        while let Some(this) = pass {
+            total = total.then(self.client.post(self.path).with(self.filter).with(&this).json().await?);
+            bar.set_position(total.count);
+            pass = this.after(&total);
+        }
+        Ok(total)
+    }
+
+    fn report(&self, Outcome { dry_run, count, left_out }: &Outcome) -> String {
+        let noun = |noun| format!("{}{noun}", self.adjective);
+        let would = if *dry_run { "would be " } else { "" };
+        let mut text = format!("{} {would}{}.", counted(*count, &noun("delivery"), &noun("deliveries")), self.done);
+        if *left_out > 0 {
+            text += &format!(" {left_out} {would}left out: {}.", self.leaves_out);
+        }
+        text
+    }
+}

@@ -1,0 +1,76 @@
+//! `tillhook status`
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use tillhook::query::Page;
+use tillhook::{DestinationState, DestinationStatus, Rejection, Status};
+
+use super::describe::{counted, time};
+use crate::client::Remote;
+use crate::output::{Escaped, Output, table};
+
+/// Enough to show a pattern.
+const SHOWN_REJECTIONS: usize = 3;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    remote: Remote,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub async fn run(args: Args, file: Option<&Path>) -> anyhow::Result<ExitCode> {
+    let client = args.remote.client(file)?;
+    let status: Status = client.get(&["status"]).json().await?;
+    let rejections: Page<Rejection> = client.get(&["rejections"]).with(&[("limit", SHOWN_REJECTIONS)]).json().await?;
+    args.output.print(&status, || report(&status, &rejections.data))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn report(status: &Status, rejections: &[Rejection]) -> String {
+    let mut parts = vec![match status.last_event_at {
+        None => "No event has arrived yet. `tillhook send checkout.session.completed` posts a sample.".to_owned(),
+        Some(at) => {
+            let (events, facts) = (counted(status.events, "event", "events"), counted(status.facts, "fact", "facts"));
+            format!("{events} ({} unapplied) and {facts}. The last event came at {}.", status.unapplied, time(at))
+        }
+    }];
+    if !status.destinations.is_empty() {
+        parts.push(destinations(&status.destinations));
+    }
+    parts.extend(status.destinations.iter().filter_map(advice).map(|line| Escaped(&line).to_string()));
+    if status.deliveries.dead > 0 {
+        parts.push(
+            "`tillhook deliveries --state dead` shows why deliveries died, and `tillhook retry` sends them again."
+                .to_owned(),
+        );
+    }
+    if !rejections.is_empty() {
+        let row = |one: &Rejection| [time(one.at), one.source.clone().unwrap_or_default(), one.detail.clone()];
+        parts.push(table(["REJECTED", "SOURCE", "CAUSE"], rejections.iter().map(row)));
+    }
+    parts.join("\n\n")
+}
+
+pub(super) fn destinations(destinations: &[DestinationStatus]) -> String {
+    let row = |DestinationStatus { name, state, deliveries: it, .. }: &DestinationStatus| {
+        let [waiting, done, dead, skipped] = [it.waiting, it.done, it.dead, it.skipped].map(|count| count.to_string());
+        [name.clone(), format!("{state:?}").to_lowercase(), waiting, done, dead, skipped]
+    };
+    table(["DESTINATION", "STATE", "WAITING", "DONE", "DEAD", "SKIPPED"], destinations.iter().map(row))
+}
+
+fn advice(DestinationStatus { name, state, outage_since, outage_cause, .. }: &DestinationStatus) -> Option<String> {
+    Some(match state {
+        DestinationState::Outage => {
+            format!("{name} has been failing since {}: {}", time((*outage_since)?), outage_cause.as_ref()?)
+        }
+        DestinationState::Paused => format!("{name} gets nothing until `tillhook resume {name}`."),
+        DestinationState::Missing => {
+            format!("{name} has left the config. Put it back, or run `tillhook retire {name}`.")
+        }
+        _ => return None,
+    })
+}
