@@ -36,7 +36,7 @@ fn report(Timeline { objects, entries, truncated, .. }: &Timeline) -> String {
         parts.push(table(["TIME", "WHAT", "TYPE", "ID", "NOTES"], entries.iter().flat_map(entry)));
     }
     if *truncated {
-        parts.push("There is more; `tillhook events --customer ID` reaches it.".to_owned());
+        parts.push("There may be more; `tillhook events --customer ID` reaches it.".to_owned());
     }
     if parts.is_empty() {
         parts.push(

@@ -40,8 +40,13 @@ fn report(status: &Status, rejections: &[Rejection]) -> String {
     if !status.destinations.is_empty() {
         parts.push(destinations(&status.destinations));
     }
-    parts.extend(status.destinations.iter().filter_map(advice).map(|line| Escaped(&line).to_string()));
-    if status.deliveries.dead > 0 {
+    parts.extend(
+        status.alerts.iter().map(|alert| format!("Alert since {}: {}", time(alert.since), Escaped(&alert.text))),
+    );
+    let unalerted =
+        status.destinations.iter().filter(|one| status.alerts.iter().all(|alert| alert.subject != one.name));
+    parts.extend(unalerted.filter_map(advice).map(|line| Escaped(&line).to_string()));
+    if status.deliveries.dead > 0 && status.alerts.is_empty() {
         parts.push(
             "`tillhook deliveries --state dead` shows why deliveries died, and `tillhook retry` sends them again."
                 .to_owned(),

@@ -43,7 +43,7 @@ async fn dead_deliveries_are_found_and_mended(backend: Backend) {
     site.app.answer(500);
     let ids = [site.post_new().await, site.post_new().await, site.post_new().await];
     site.wait_for("dead", 3).await;
-    assert!(site.run("status").await.ok().contains("`tillhook retry`"));
+    assert!(site.run("status").await.ok().contains("`tillhook retry"));
     assert_eq!(site.run("status --json").await.json()["deliveries"]["dead"], 3);
     let dead = site.run("deliveries --state Dead --type checkout.* --since 1h --json").await.json();
     assert_eq!(column(&dead, "message"), [&*ids[2], &ids[1], &ids[0]]);

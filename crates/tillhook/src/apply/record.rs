@@ -134,13 +134,15 @@ fn file_and_owe(
 ) -> Result<BTreeSet<String>, StoreError> {
     let revision = |fact: &Fact| fact.revision().map(|(topic, rank)| (topic, Position { rank, link: Vec::new() }));
     let revisions: Vec<_> = facts.iter().map(|(_, fact)| revision(fact)).collect();
-    let filed_facts = facts.iter().zip(&revisions).map(|((key, fact), revision)| Filed {
+    let objects: Vec<_> = facts.iter().map(|(_, fact)| [fact.object().to_owned()]).collect();
+    let filed_facts = facts.iter().zip(&revisions).zip(&objects).map(|(((key, fact), revision), object)| Filed {
         key: *key,
         source: &fact.source,
         account: fact.account.as_deref(),
         lane: fact.lane(),
         place: revision.as_ref().map(|(topic, position)| (topic.as_str(), position)),
-        terms: &[],
+        // A topic leads from the object to the fact already.
+        terms: if revision.is_some() { &[] } else { object },
     });
     let filed: Vec<Filed> = events.iter().map(|one| one.filed()).chain(filed_facts).collect();
     apply::file(tx, &filed)?;
@@ -164,7 +166,7 @@ fn file_and_owe(
         owed.extend(messages.map(|message| (destination.as_str(), message)));
     }
     let mut tallies = Tallies::default();
-    deliveries::owe(tx, &owed, now, &mut tallies)?;
+    deliveries::owe(tx, &owed, false, now, &mut tallies)?;
     filed_events.iter().for_each(|event| tallies.add(tally::UNAPPLIED, event.source, -1));
     filed_facts.iter().for_each(|fact| tallies.add(tally::FACTS, fact.source, 1));
     tallies.write(tx)?;

@@ -67,6 +67,9 @@ pub(super) fn reason_to_skip(
     topics: &[(Rule, String)],
     marks: &HashMap<String, Mark>,
 ) -> Option<&'static str> {
+    if delivery.replayed {
+        return None;
+    }
     if delivery.message.is_fact() {
         return delivery
             .peers

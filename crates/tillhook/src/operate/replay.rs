@@ -158,7 +158,7 @@ impl Engine {
             let filed: Vec<_> = free.map(|(one, _)| one.filed()).collect();
             let (pairs, mut tallies) =
                 (filed.iter().map(|one| (name.as_str(), one)).collect::<Vec<_>>(), Tallies::default());
-            deliveries::owe(&tx, &pairs, tx.now().await?, &mut tallies)?;
+            deliveries::owe(&tx, &pairs, true, tx.now().await?, &mut tallies)?;
             tallies.write(&tx).map(|()| filed.len())
         });
         let count = write.await?;
@@ -180,8 +180,7 @@ impl Owed {
     }
 
     fn filed(&self) -> Filed<'_> {
-        // Without a place it is never skipped.
-        let place = None;
+        let place = self.place.as_ref().map(|(object, position)| (object.as_str(), position));
         Filed {
             key: self.key,
             source: &self.source,

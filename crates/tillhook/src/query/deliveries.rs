@@ -33,6 +33,8 @@ pub struct Delivery {
     pub attempts: u32,
     /// Every attempt ever made, also during outages.
     pub tries: u32,
+    /// Whether a replay made it.
+    pub replayed: bool,
     /// When it was recorded, or last got fresh attempts.
     pub owed_at: Timestamp,
     /// When it is due, if it is waiting.

@@ -35,7 +35,7 @@ pub struct Timeline {
     pub objects: Vec<LedgerEntry>,
     /// The events and facts, oldest first.
     pub entries: Vec<TimelineEntry>,
-    /// Whether there are more events and facts, which are older or less closely linked.
+    /// Whether there may be more events and facts, which are older or less closely linked.
     pub truncated: bool,
 }
 
@@ -114,8 +114,21 @@ impl Engine {
         }
         // A customer's history can be long, so it comes last and crowds nothing out.
         let customers = std::mem::take(&mut trail.customers);
+        let signups = self.signups(&trail, customers.clone()).await?;
+        self.step(&mut trail, signups).await?;
         self.step(&mut trail, customers).await?;
         Ok(self.timeline(trail).await?)
+    }
+
+    /// The sessions that started the subscriptions on the trail. Only their customers' orders lead to them.
+    async fn signups(&self, trail: &Trail, customers: Vec<String>) -> Result<Vec<String>, StoreError> {
+        let read =
+            self.inner.store.transact(driver::Access::Read, async move |tx| search::objects(&tx, &customers).await);
+        let sessions = read.await?.into_iter().filter_map(|entry| match entry.object {
+            LedgerObject::Order(order) if trail.seen.contains(order.subscription.as_ref()?) => order.session,
+            _ => None,
+        });
+        Ok(sessions.collect())
     }
 
     /// Adds what `terms` lead to.

@@ -57,16 +57,17 @@ impl FromRow for DeliveryState {
 pub(crate) fn owe<'a>(
     tx: &Tx,
     owed: &[(&'a str, &Filed<'_>)],
+    replayed: bool,
     now: Millis,
     tallies: &mut Tallies<'a>,
 ) -> Result<(), StoreError> {
     tx.execute_each(
-        "INSERT INTO deliveries (destination, lane, message, object, rank, link, owed_at, due_at)
-         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?7)",
+        "INSERT INTO deliveries (destination, lane, message, object, rank, link, replayed, owed_at, due_at)
+         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?8)",
         owed.iter().map(|&(destination, message)| {
             let (object, position) = message.place.unzip();
             let (rank, link) = position.map_or((0, &[][..]), |position| (position.rank, &position.link));
-            params![destination, message.lane, message.key.0, object, rank, link, now]
+            params![destination, message.lane, message.key.0, object, rank, link, replayed, now]
         }),
     )?;
     owed.iter().for_each(|&(destination, _)| tallies.add(DeliveryState::Waiting.as_str(), destination, 1));

@@ -5,6 +5,8 @@
 #[macro_use]
 mod harness;
 
+#[cfg(feature = "admin")]
+mod admin;
 mod alerts;
 mod handlers;
 mod instances;

@@ -62,7 +62,7 @@ fn of_message(column: &str) -> String {
 pub(crate) async fn load(tx: &Tx, ids: &[i64], attempts: usize) -> Result<Vec<DeliveryHistory>, StoreError> {
     let [message, kind, source] = ["id", "kind", "source"].map(of_message);
     let sql = format!(
-        "SELECT d.id, d.state, d.destination, d.lane, {message}, {kind}, {source}, d.attempts, d.tries,
+        "SELECT d.id, d.state, d.destination, d.lane, {message}, {kind}, {source}, d.attempts, d.tries, d.replayed,
              d.owed_at, d.due_at, d.note FROM deliveries d WHERE d.id = ?1"
     );
     let deliveries: Vec<Vec<Delivery>> =
@@ -92,7 +92,7 @@ impl FromRow for Delivery {
     fn from_row(row: &mut Row) -> Result<Self, StoreError> {
         let (id, state, destination, lane) = row.take()?;
         let (message, kind, source) = row.take()?;
-        let (attempts, tries) = row.take()?;
+        let (attempts, tries, replayed) = row.take()?;
         let (owed_at, at, note) = (timestamp(row.take()?), Some(timestamp(row.take()?)), row.take()?);
         let (due_at, finished_at) = if state == DeliveryState::Waiting { (at, None) } else { (None, at) };
         Ok(Self {
@@ -105,6 +105,7 @@ impl FromRow for Delivery {
             lane,
             attempts,
             tries,
+            replayed,
             owed_at,
             due_at,
             finished_at,
