@@ -40,7 +40,12 @@ pub fn event(event: &Event) -> [String; 5] {
 }
 
 pub fn notes(event: &Event) -> String {
-    let states = [(!event.applied, "unapplied"), (event.withheld.is_some(), "withheld"), (!event.has_body, "pruned")];
+    let states = [
+        (event.recovered, "recovered"),
+        (!event.applied, "unapplied"),
+        (event.withheld.is_some(), "withheld"),
+        (!event.has_body, "pruned"),
+    ];
     let states = states.into_iter().filter_map(|(holds, word)| holds.then_some(word));
     states.chain(event.flags.iter().map(|flag| flag.code.as_str())).collect::<Vec<_>>().join(", ")
 }

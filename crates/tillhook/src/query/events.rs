@@ -52,6 +52,8 @@ pub struct Event {
     pub api_version: Option<String>,
     /// Whether it only names its object.
     pub thin: bool,
+    /// Whether sync fetched it, because no webhook had brought it.
+    pub recovered: bool,
     /// Whether it has passed through the ledger, and its deliveries are made.
     pub applied: bool,
     /// Why it was kept from the destinations, if it was.
@@ -195,7 +197,7 @@ impl Engine {
 
 /// An event, and the terms that it is filed under.
 pub(super) fn describe(
-    StoredEvent { event, has_body, applied, flags }: StoredEvent,
+    StoredEvent { event, has_body, applied, recovered, flags }: StoredEvent,
     rules: &Rules,
 ) -> (Event, Vec<String>) {
     let (object, customer, terms) =
@@ -217,6 +219,7 @@ pub(super) fn describe(
         received_at: timestamp(event.received_at),
         api_version: event.envelope.api_version,
         thin: event.envelope.thin,
+        recovered,
         applied,
         withheld: withheld.map(str::to_owned),
         has_body,

@@ -107,7 +107,7 @@ mod tests {
             let at = "2027-01-02T10:00:00Z";
             serde_json::from_value(json!({
                 "id": "evt_1", "type": "a.b", "seq": seq, "source": "stripe", "created": at, "received_at": at,
-                "thin": false, "applied": true, "has_body": true, "flags": [],
+                "thin": false, "recovered": false, "applied": true, "has_body": true, "flags": [],
             }))
         };
         let (data, more) = (seqs.iter().take(2).map(|seq| event(seq).unwrap()).collect(), seqs.len() > 2);

@@ -6,6 +6,7 @@ use crate::{
         MessageKey, StoreError,
         accept::Reach,
         driver::Tx,
+        query::messages::UNAPPLIED,
         value::{from_columns, params},
     },
 };
@@ -29,7 +30,7 @@ pub(crate) async fn candidates(tx: &Tx, seqs: &[i64], facts: bool) -> Result<Vec
     } else {
         format!(
             "SELECT seq, source, nullif(account, ''), kind, thin, (SELECT 1 FROM bodies WHERE event = seq) IS NOT NULL
-                 AND (SELECT 1 FROM unapplied WHERE event = seq) IS NULL FROM events WHERE seq = ?1 AND reach <> {}",
+                 AND (SELECT 1 FROM ({UNAPPLIED}) u WHERE message = seq) IS NULL FROM events WHERE seq = ?1 AND reach <> {}",
             Reach::Nothing as i64
         )
     };

@@ -17,6 +17,9 @@ const LISTED_BODY_BYTES: usize = 64 << 10;
 /// What precedes an object's id in `history`, for the facts that have revisions.
 pub(super) const FACT_TOPICS: [&str; 4] = ["order:", "access:", "refund:", "dispute:"];
 
+/// The events that the ledger hasn't taken in.
+pub(crate) const UNAPPLIED: &str = "SELECT event AS message FROM unapplied UNION ALL SELECT event FROM parked";
+
 // Adding to `k.message` keeps PostgreSQL from starting at the other end of the join.
 const EVENTS: Link = Link { message: "e.seq", join: "e.seq = k.message + 0", key: "k.message" };
 const FACTS: Link = Link { message: "-f.seq", join: "k.message < 0 AND f.seq = -k.message", key: "-k.message" };
@@ -35,7 +38,7 @@ pub(crate) async fn event_scan(tx: &Tx, filter: &EventFilter) -> Result<Scan, St
         scan.by_messages(&format!("SELECT event AS message FROM flags WHERE {first_flag}"), &EVENTS);
     }
     if filter.unapplied {
-        scan.by_messages("SELECT event AS message FROM unapplied", &EVENTS);
+        scan.by_messages(UNAPPLIED, &EVENTS);
     }
     scan.test_equal("e.source", filter.source.as_deref());
     scan.test_equal("e.account", filter.account.as_deref().map(stored_account));
@@ -81,21 +84,30 @@ pub(crate) struct StoredEvent {
     pub event: Unapplied,
     pub has_body: bool,
     pub applied: bool,
+    pub recovered: bool,
     /// Each with its code and detail.
     pub flags: Vec<(String, String)>,
 }
 
 pub(crate) async fn events(tx: &Tx, seqs: &[i64]) -> Result<Vec<StoredEvent>, StoreError> {
-    let sql = "SELECT seq, source, received_at, reach, CASE WHEN length(body) <= ?2 THEN body END,
+    let sql = format!(
+        "SELECT seq, source, received_at, reach, CASE WHEN length(body) <= ?2 THEN body END,
                    id, kind, thin, created, nullif(account, ''), context, api_version,
-                   b.event IS NOT NULL, (SELECT 1 FROM unapplied u WHERE u.event = seq) IS NULL
-               FROM events LEFT JOIN bodies b ON b.event = seq WHERE seq = ?1";
+                   b.event IS NOT NULL, (SELECT 1 FROM ({UNAPPLIED}) u WHERE message = seq) IS NULL, recovered
+               FROM events LEFT JOIN bodies b ON b.event = seq WHERE seq = ?1"
+    );
     let runs: Vec<_> = seqs.iter().map(|seq| params![*seq, LISTED_BODY_BYTES]).collect();
-    let rows: Vec<Vec<(Unapplied, bool, bool)>> = tx.select_each(sql, runs).await?;
+    let rows: Vec<Vec<(Unapplied, bool, bool, bool)>> = tx.select_each(&sql, runs).await?;
     let runs: Vec<_> = seqs.iter().map(|seq| params![*seq]).collect();
     let flags = tx.select_each("SELECT code, detail FROM flags WHERE event = ?1 ORDER BY code", runs).await?;
     let stored = rows.into_iter().zip(flags).filter_map(|(mut row, flags)| {
-        row.pop().map(|(event, has_body, applied)| StoredEvent { event, has_body, applied, flags })
+        row.pop().map(|(event, has_body, applied, recovered)| StoredEvent {
+            event,
+            has_body,
+            applied,
+            recovered,
+            flags,
+        })
     });
     Ok(stored.collect())
 }

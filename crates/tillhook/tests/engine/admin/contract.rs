@@ -123,7 +123,8 @@ on_every_store! {
             "orders": story.session, "access": story.customer, "subscriptions": signup.subscription, "invoices": signup.invoice,
             "refunds": story.refund, "disputes": story.dispute, "events": events[0], "facts": fact, "deliveries": "1",
         });
-        for path in routes(&api).iter().filter_map(|route| route.strip_prefix("GET ")) {
+        let needs_stripe = |path: &&str| ["/v1/sync", "/v1/import"].contains(path);
+        for path in routes(&api).iter().filter_map(|route| route.strip_prefix("GET ")).filter(|path| !needs_stripe(path)) {
             let id = ids[path.split('/').nth(2).unwrap_or_default()].as_str().unwrap_or_default();
             let url = path.replace("{id}", id).replace("search", &format!("search?q={}", story.customer));
             let reply = api.get(&url).await;

@@ -39,6 +39,8 @@ on_every_store! {
             let expected: Vec<_> = expected.iter().map(|at| &*ids[*at]).collect();
             assert_eq!(api.all(&format!("/v1/events?limit=2&{query}"), "id").await, expected, "{query}");
         }
+        api.database.execute("INSERT INTO parked SELECT event, 'stripe' FROM unapplied; DELETE FROM unapplied").await;
+        assert_eq!(api.all("/v1/events?unapplied=true", "applied").await, [false], "a parked event is unapplied too");
         assert_eq!(column(&api.get(&format!("/v1/events/{}", ids[4])).await["flags"], "code"), ["account_not_taken"]);
         assert_eq!(api.get("/v1/events?limit=6").await["next"], json!(null), "a full last page says that it is the last");
     }
