@@ -20,7 +20,6 @@ use std::time::Duration;
 pub use app::App;
 pub use database::Backend;
 pub use folder::{Finished, Folder, finish};
-pub use folder::{Folder, finish};
 pub use proxy::{Link, Proxy};
 pub use server::{Server, client};
 pub use setup::Setup;
