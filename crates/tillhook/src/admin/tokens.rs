@@ -1,13 +1,22 @@
 //! Who may do what.
 
+use std::{
+    sync::{Arc, Mutex, PoisonError},
+    time::Instant,
+};
+
+use http::{HeaderMap, header::AUTHORIZATION, request::Parts};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
-/// The tokens that open the admin API. Only their digests are kept.
+use super::throttle::{self, Throttle};
+
+/// The tokens that open the admin API and the dashboard. Only their digests are kept.
 #[derive(Clone)]
 pub struct Tokens {
     admin: [u8; 32],
     read: Option<[u8; 32]>,
+    throttle: Arc<Mutex<Throttle>>,
 }
 
 /// What a token opens. A greater role opens all that a lesser one does.
@@ -17,14 +26,38 @@ pub(crate) enum Role {
     Admin,
 }
 
+/// Why a token opens nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Refusal {
+    Wrong,
+    /// It is wrong, and one of many from its sender.
+    Guessing,
+}
+
 impl Tokens {
     /// `admin` opens everything, and `read` only the ledger's look-ups by id. An empty token opens nothing.
     pub fn new(admin: &str, read: Option<&str>) -> Self {
-        Self { admin: digest(admin), read: read.map(digest) }
+        Self { admin: digest(admin), read: read.map(digest), throttle: Arc::default() }
+    }
+
+    /// What the token that came with `request` opens. A guesser has to wait for the answer.
+    pub(crate) async fn check(&self, presented: &str, request: &Parts) -> Result<Role, Refusal> {
+        let (role, client) = (self.role(presented), throttle::client(request));
+        let wrong = role.is_none().then(|| digest(presented));
+        if self.throttle.lock().unwrap_or_else(PoisonError::into_inner).holds(client, wrong, Instant::now()) {
+            tokio::time::sleep(throttle::HOLD).await;
+            return role.ok_or(Refusal::Guessing);
+        }
+        role.ok_or(Refusal::Wrong)
+    }
+
+    /// A secret that every instance with this admin token shares, and that changes with it.
+    pub(super) fn shared_secret(&self) -> &[u8; 32] {
+        &self.admin
     }
 
     /// Compares digests in constant time, so that timing tells neither a token's bytes nor its length.
-    pub(crate) fn role(&self, presented: &str) -> Option<Role> {
+    fn role(&self, presented: &str) -> Option<Role> {
         let given = digest(presented);
         let is = |token: &[u8; 32]| bool::from(token.ct_eq(&given));
         match (is(&self.admin), self.read.as_ref().is_some_and(is)) {
@@ -34,6 +67,12 @@ impl Tokens {
             _ => None,
         }
     }
+}
+
+/// The token in `Authorization: Bearer`.
+pub(super) fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = str::from_utf8(headers.get(AUTHORIZATION)?.as_bytes()).ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then_some(token)
 }
 
 fn digest(token: &str) -> [u8; 32] {

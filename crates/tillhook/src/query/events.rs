@@ -24,6 +24,9 @@ use crate::{
     },
 };
 
+/// Why an event is withheld for good: not even a replay sends it.
+pub(crate) const TEST_AT_LIVE: &str = "it is a test event at a live source";
+
 /// A stored event, without its body.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "admin", derive(utoipa::ToSchema))]
@@ -204,7 +207,7 @@ pub(super) fn describe(
         read(&event, rules).map(|it| (it.object, it.customer, it.terms)).unwrap_or_default();
     let withheld = match event.reach {
         Reach::Everything => None,
-        Reach::Nothing => Some("it is a test event at a live source"),
+        Reach::Nothing => Some(TEST_AT_LIVE),
         Reach::Ledger => Some("it is from before the source's first start"),
     };
     let described = Event {

@@ -8,6 +8,7 @@ mod harness;
 #[cfg(feature = "admin")]
 mod admin;
 mod alerts;
+mod dashboard;
 mod handlers;
 mod instances;
 mod lanes;

@@ -16,6 +16,7 @@ mod sync;
 use axum::{Json, Router, body::Bytes, extract::State, routing::get};
 use http::{StatusCode, header::CONTENT_TYPE};
 use problem::Problem;
+pub(super) use problem::status_of;
 use route::Route;
 
 use super::Tokens;

@@ -44,20 +44,24 @@ pub(super) fn found<T>(what: &str, thing: Option<T>) -> Result<T, Problem> {
     thing.ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, format!("no such {what} is known")))
 }
 
+/// The status code for an error. One that points to damage is logged as well.
+pub(in crate::admin) fn status_of(error: &RequestError) -> StatusCode {
+    match error {
+        RequestError::Invalid(_) => StatusCode::BAD_REQUEST,
+        RequestError::NotFound(_) => StatusCode::NOT_FOUND,
+        RequestError::Conflict(_) => StatusCode::CONFLICT,
+        RequestError::Gone(_) => StatusCode::GONE,
+        RequestError::Store(StoreError::Unavailable(_)) => StatusCode::SERVICE_UNAVAILABLE,
+        RequestError::Store(StoreError::Data(_)) => {
+            tracing::error!(%error, "an admin request failed");
+            StatusCode::INTERNAL_SERVER_ERROR
+        }
+    }
+}
+
 impl From<RequestError> for Problem {
     fn from(error: RequestError) -> Self {
-        let status = match &error {
-            RequestError::Invalid(_) => StatusCode::BAD_REQUEST,
-            RequestError::NotFound(_) => StatusCode::NOT_FOUND,
-            RequestError::Conflict(_) => StatusCode::CONFLICT,
-            RequestError::Gone(_) => StatusCode::GONE,
-            RequestError::Store(StoreError::Unavailable(_)) => StatusCode::SERVICE_UNAVAILABLE,
-            RequestError::Store(StoreError::Data(_)) => {
-                tracing::error!(%error, "an admin request failed");
-                StatusCode::INTERNAL_SERVER_ERROR
-            }
-        };
-        Self::new(status, error.to_string())
+        Self::new(status_of(&error), error.to_string())
     }
 }
 

@@ -9,8 +9,8 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use http::{
-    HeaderMap, HeaderValue, Method, StatusCode, Uri,
-    header::{AUTHORIZATION, CACHE_CONTROL, X_CONTENT_TYPE_OPTIONS},
+    HeaderValue, Method, StatusCode, Uri,
+    header::{CACHE_CONTROL, X_CONTENT_TYPE_OPTIONS},
     request::Parts,
 };
 use serde::de::DeserializeOwned;
@@ -18,7 +18,10 @@ use serde_json::Value;
 use url::form_urlencoded;
 
 use super::Problem;
-use crate::admin::{Tokens, tokens::Role};
+use crate::admin::{
+    Tokens,
+    tokens::{Refusal, Role, bearer},
+};
 
 /// Longer than any id, reference or e-mail address.
 const MAX_VALUE_BYTES: usize = 2048;
@@ -49,8 +52,8 @@ pub(super) async fn guard(State(gate): State<Arc<Gate>>, request: Request, next:
 
 impl Gate {
     async fn admit(&self, request: Request) -> Result<Request, Problem> {
-        self.authorise(request.headers())?;
         let (mut head, body) = request.into_parts();
+        self.authorise(&head).await?;
         let mut pairs: Vec<_> =
             form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
         if head.method == Method::POST {
@@ -63,15 +66,16 @@ impl Gate {
         Ok(Request::from_parts(head, Body::empty()))
     }
 
-    fn authorise(&self, headers: &HeaderMap) -> Result<(), Problem> {
-        let credentials =
-            headers.get(AUTHORIZATION).and_then(|value| str::from_utf8(value.as_bytes()).ok()?.split_once(' '));
-        let token = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token);
-        match token.map(|token| self.tokens.role(token)) {
-            None => Err(Problem::new(StatusCode::UNAUTHORIZED, "send the token as `Authorization: Bearer TOKEN`")),
-            Some(None) => Err(Problem::new(StatusCode::UNAUTHORIZED, "the token is wrong; use the one under [admin]")),
-            Some(Some(role)) if role >= self.role => Ok(()),
-            Some(Some(_)) => Err(Problem::new(
+    async fn authorise(&self, request: &Parts) -> Result<(), Problem> {
+        let Some(token) = bearer(&request.headers) else {
+            return Err(Problem::new(StatusCode::UNAUTHORIZED, "send the token as `Authorization: Bearer TOKEN`"));
+        };
+        let wrong = |status| Problem::new(status, "the token is wrong; use the one under [admin]");
+        match self.tokens.check(token, request).await {
+            Err(Refusal::Wrong) => Err(wrong(StatusCode::UNAUTHORIZED)),
+            Err(Refusal::Guessing) => Err(wrong(StatusCode::TOO_MANY_REQUESTS)),
+            Ok(role) if role >= self.role => Ok(()),
+            Ok(_) => Err(Problem::new(
                 StatusCode::FORBIDDEN,
                 "the read token opens only the ledger's look-ups by id; use the admin token",
             )),

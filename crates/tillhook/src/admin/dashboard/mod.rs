@@ -1,0 +1,62 @@
+//! The dashboard: pages rendered on the server from the engine's typed answers, and plain forms that act.
+//!
+//! Every page lies directly under the root and every link is relative, so it also works nested in an app, or behind a
+//! proxy that serves it under a path.
+
+mod actions;
+mod bulk;
+mod diagnosis;
+mod frame;
+mod gate;
+mod pages;
+mod recovery;
+mod session;
+mod show;
+mod sign_in;
+mod visit;
+
+use axum::{
+    Router,
+    middleware::{from_fn_with_state, map_response},
+    routing::{get, post},
+};
+use gate::Gate;
+use http::header::CONTENT_TYPE;
+use pages::{deliveries, disputes, events, facts, overview, rejections, timeline};
+
+use super::Tokens;
+use crate::Engine;
+
+pub(super) fn router(engine: &Engine, tokens: &Tokens) -> Router<Engine> {
+    let gate = Gate::new(engine, tokens);
+    let signed_in = Router::new()
+        .route("/", get(overview::page))
+        .route("/overview", get(overview::page))
+        .route("/search", get(timeline::page))
+        .route("/deliveries", get(deliveries::list))
+        .route("/delivery", get(deliveries::page))
+        .route("/events", get(events::list))
+        .route("/event", get(events::page))
+        .route("/event-body", get(events::body))
+        .route("/facts", get(facts::list))
+        .route("/fact", get(facts::page))
+        .route("/rejections", get(rejections::list))
+        .route("/disputes", get(disputes::list))
+        .route("/retry", post(actions::retry))
+        .route("/dismiss", post(actions::dismiss))
+        .route("/replay", post(actions::replay))
+        .route("/pause", post(actions::pause))
+        .route("/resume", post(actions::resume))
+        .route("/sync", post(recovery::start))
+        .route("/bulk", get(bulk::count).post(bulk::act))
+        .route("/sign-out", post(sign_in::sign_out).with_state(gate.clone()))
+        .route_layer(from_fn_with_state(gate.clone(), gate::require_sign_in));
+    let asset = |media_type: &'static str, text: &'static str| get(([(CONTENT_TYPE, media_type)], text));
+    signed_in
+        .route("/sign-in", get(sign_in::page).post(sign_in::submit).with_state(gate))
+        .route("/assets/style.css", asset("text/css; charset=utf-8", include_str!("assets/style.css")))
+        .route("/assets/script.js", asset("text/javascript; charset=utf-8", include_str!("assets/script.js")))
+        .route("/assets/icon.svg", asset("image/svg+xml", include_str!("assets/icon.svg")))
+        .route_layer(axum::middleware::from_fn(gate::require_own_origin))
+        .route_layer(map_response(gate::add_headers))
+}

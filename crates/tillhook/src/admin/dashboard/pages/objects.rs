@@ -1,0 +1,172 @@
+//! The ledger's objects, as cards and in a few words.
+
+use jiff::Timestamp;
+use maud::{Markup, html};
+use tillhook_core::fact::Metadata;
+
+use crate::{
+    admin::dashboard::{
+        show::{self, Tone, badge, field, mask, money, term, words},
+        visit::Visit,
+    },
+    query::{Access, Dispute, FactRecord, Invoice, LedgerEntry, LedgerObject, Order, Refund, Subscription},
+};
+
+/// Stripe allows an order a hundred lines, and a card has room for few.
+const LINES_SHOWN: usize = 5;
+
+struct Card<'a> {
+    title: &'static str,
+    id: &'a str,
+    status: &'a str,
+    amount: Option<String>,
+    uncertain: bool,
+    fields: Markup,
+}
+
+pub fn card(entry: &LedgerEntry, visit: &Visit) -> Markup {
+    let card = match &entry.object {
+        LedgerObject::Order(it) => order(it),
+        LedgerObject::Subscription(it) => subscription(it),
+        LedgerObject::Access(it) => access(it),
+        LedgerObject::Invoice(it) => invoice(it),
+        LedgerObject::Refund(it) => refund(it),
+        LedgerObject::Dispute(it) => dispute(it, visit.now),
+    };
+    html! {
+        article.card.object {
+            div.heading {
+                h3 { (card.title) " " (show::state(card.status)) @if card.uncertain { " " (badge(Tone::Warn, "uncertain")) } }
+                @if let Some(amount) = card.amount { strong.amount { (amount) } }
+            }
+            dl {
+                (field("Id", Some(term(card.id))))
+                (card.fields)
+                (field("Source", visit.has_several_sources().then_some(&entry.source)))
+                (field("Account", entry.account.as_ref()))
+            }
+            @if card.uncertain {
+                p.quiet { "The events leave its state in doubt, and this is the likeliest one. With an API key, Stripe is asked." }
+            }
+        }
+    }
+}
+
+fn linked(name: &str, id: &Option<String>) -> Markup {
+    field(name, id.as_deref().map(term))
+}
+
+fn dated(name: &str, at: Option<Timestamp>) -> Markup {
+    field(name, at.map(words::moment))
+}
+
+fn lines(name: &str, lines: impl ExactSizeIterator<Item = String>, most: usize) -> Markup {
+    let all = lines.len();
+    let list = html! { @for line in lines.take(most) { div { (line) } } @if all > most { div.quiet { "and " (all - most) " more" } } };
+    field(name, (all > 0).then_some(list))
+}
+
+fn metadata(metadata: &Metadata) -> Markup {
+    lines("Metadata", metadata.iter().map(|(key, value)| mask::secrets(&format!("{key}: {value}"))), usize::MAX)
+}
+
+fn quantity(count: Option<i64>, names: [&Option<String>; 2]) -> String {
+    let name = names.into_iter().flatten().next().map_or("an item", String::as_str);
+    count.map_or(name.to_owned(), |count| format!("{count} × {name}"))
+}
+
+fn order(it: &Order) -> Card<'_> {
+    let amount = |minor| money::amount(minor, it.currency.as_deref());
+    let items = it.line_items.as_deref().unwrap_or_default().iter();
+    let fields = html! {
+        (linked("Reference", &it.reference))
+        (linked("E-mail", &it.email))
+        (linked("Customer", &it.customer))
+        @if it.session.as_ref() != Some(&it.id) { (linked("Session", &it.session)) }
+        (linked("Subscription", &it.subscription))
+        (field("Refunded", amount(Some(it.amount_refunded).filter(|&refunded| refunded > 0))))
+        (field("Disputed", it.disputed.then_some("yes")))
+        (lines("Items", items.map(|item| quantity(item.quantity, [&item.description, &item.price])), LINES_SHOWN))
+        (metadata(&it.metadata))
+    };
+    Card {
+        title: "Order",
+        id: &it.id,
+        status: it.status.as_str(),
+        amount: amount(it.amount),
+        uncertain: it.uncertain,
+        fields,
+    }
+}
+
+fn subscription(it: &Subscription) -> Card<'_> {
+    let fields = html! {
+        (field("Customer", Some(term(&it.customer))))
+        (lines("Items", it.items.iter().map(|item| quantity(item.quantity, [&item.lookup_key, &item.price])), LINES_SHOWN))
+        (dated("Period ends", it.period_end))
+        (dated("Ends", it.ends_at))
+        (metadata(&it.metadata))
+    };
+    Card {
+        title: "Subscription",
+        id: &it.id,
+        status: it.status.as_str(),
+        amount: None,
+        uncertain: it.uncertain,
+        fields,
+    }
+}
+
+fn access(it: &Access) -> Card<'_> {
+    let fields = html! {
+        (linked("Reference", &it.reference))
+        (lines("Products", it.products.iter().cloned(), LINES_SHOWN))
+        (lines("Features", it.features.iter().cloned(), LINES_SHOWN))
+        (dated("Ends", it.ends_at))
+    };
+    let status = if it.active { "active" } else { "inactive" };
+    Card { title: "Access", id: &it.customer, status, amount: None, uncertain: it.uncertain, fields }
+}
+
+fn invoice(it: &Invoice) -> Card<'_> {
+    let period =
+        it.period_start.zip(it.period_end).map(|(start, end)| format!("{} to {}", words::day(start), words::day(end)));
+    let fields = html! {
+        (linked("Subscription", &it.subscription))
+        (field("Reason", it.billing_reason.as_ref()))
+        (field("Period", period))
+        (field("Tries", Some(it.attempt_count).filter(|&tries| tries > 1)))
+    };
+    let amount = money::amount(it.amount, it.currency.as_deref());
+    Card { title: "Invoice", id: &it.id, status: it.status.as_str(), amount, uncertain: it.uncertain, fields }
+}
+
+fn refund(it: &Refund) -> Card<'_> {
+    let fields = html! { (linked("Order", &it.order)) (linked("Charge", &it.charge)) };
+    let amount = money::amount(it.amount, it.currency.as_deref());
+    Card { title: "Refund", id: &it.id, status: it.status.as_str(), amount, uncertain: it.uncertain, fields }
+}
+
+fn dispute(it: &Dispute, now: Timestamp) -> Card<'_> {
+    let fields = html! {
+        (field("Reason", it.reason.as_ref().map(|reason| reason.replace('_', " "))))
+        (field("Respond by", it.due_by.filter(|_| it.status.needs_response()).map(|at| show::when(at, now))))
+        (linked("Order", &it.order))
+        (linked("Charge", &it.charge))
+    };
+    let amount = money::amount(it.amount, it.currency.as_deref());
+    Card { title: "Dispute", id: &it.id, status: it.status.as_str(), amount, uncertain: it.uncertain, fields }
+}
+
+/// What a fact says that its type doesn't.
+pub fn gist(fact: &FactRecord) -> String {
+    let data = &fact.data;
+    let access = data["active"].as_bool().map(|active| if active { "has access" } else { "has no access" });
+    let status = data["status"].as_str().filter(|status| !fact.kind.ends_with(status));
+    let states = [access, status, data["error"]["code"].as_str(), data["fraud_type"].as_str()];
+    let parts = money::amount(data["amount"].as_i64(), data["currency"].as_str())
+        .into_iter()
+        .chain(states.into_iter().flatten().map(|state| state.replace('_', " ")))
+        .chain(data["reference"].as_str().map(str::to_owned));
+    parts.collect::<Vec<_>>().join(" · ")
+}

@@ -1,0 +1,73 @@
+//! The way to events that never arrived: asking Stripe for them.
+
+use axum::extract::State;
+use http::Uri;
+use maud::{Markup, html};
+
+use super::{
+    actions::{Action, Deed},
+    frame::{Failure, Reply},
+    show::{ago, prose, words},
+    visit::{self, Fields, Visit},
+};
+use crate::{
+    Engine,
+    query::Scope,
+    sync::{JobState, SyncOptions, SyncProgress},
+};
+
+/// The sources that can ask Stripe, each with the latest sync that a person started.
+pub(super) struct Recovery(Vec<(String, Option<SyncProgress>)>);
+
+impl Recovery {
+    pub async fn read(visit: &Visit) -> Result<Self, Failure> {
+        let mut syncs = Vec::new();
+        for source in visit.settings.sources.iter().filter(|source| source.can_read() && visit.status.is_ok()) {
+            let scope = Scope { source: Some(source.name.clone()), account: None };
+            syncs.push((source.name.clone(), visit.engine.sync_progress(&scope).await?));
+        }
+        Ok(Self(syncs))
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.0.iter().any(|(_, sync)| is_running(sync))
+    }
+
+    pub fn render(&self, visit: &Visit) -> Markup {
+        html! {
+            section.card.recovery {
+                h3 { "Does Stripe show an event that isn't here?" }
+                @if self.0.is_empty() {
+                    p.quiet { "Resend it from Stripe's Workbench. With an API key, tillhook would fetch missed events itself." }
+                }
+                @for (source, sync) in &self.0 {
+                    div.heading {
+                        p.quiet { @if visit.has_several_sources() { b { (source) ": " } } (standing(sync.as_ref(), visit)) }
+                        @if !is_running(sync) { (Action::Sync(source.clone()).button(visit, "Fetch missed events", false)) }
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn is_running(sync: &Option<SyncProgress>) -> bool {
+    sync.as_ref().is_some_and(|sync| sync.standing.state == JobState::Running)
+}
+
+fn standing(sync: Option<&SyncProgress>, visit: &Visit) -> Markup {
+    let Some(sync) = sync else { return html! { "Stripe keeps events for 30 days. None is stored twice." } };
+    html! {
+        @match sync.standing.state {
+            JobState::Running => { "Asking Stripe: " (words::number(sync.listed)) " listed so far, " (words::number(sync.missing)) " missing." },
+            JobState::Done => { "Asked " (ago(sync.started_at, visit.now)) ": " (words::count(sync.recovered, "event", "events")) " recovered." },
+            JobState::Failed => { "Asked " (ago(sync.started_at, visit.now)) ", in vain." },
+        }
+        @if let Some(error) = &sync.standing.error { " " (prose(error)) }
+    }
+}
+
+pub(super) async fn start(State(engine): State<Engine>, uri: Uri, Fields(scope): Fields<Scope>) -> Reply {
+    engine.start_sync(&scope, SyncOptions::default()).await?;
+    Deed::Synced.report(&visit::back(&uri), 1)
+}

@@ -1,0 +1,59 @@
+//! The session cookie: an expiry, signed with a key that follows from the admin token.
+//!
+//! No instance has to remember anything, the token can't be read from it, and a new token ends every session.
+
+use hmac::{Hmac, KeyInit, Mac};
+use http::{HeaderMap, header::COOKIE};
+use jiff::Timestamp;
+use sha2::Sha256;
+
+/// One shift on call.
+const LIFETIME_SECONDS: i64 = 12 * 60 * 60;
+
+#[derive(Clone)]
+pub(super) struct Sessions {
+    key: Hmac<Sha256>,
+    /// Cookies ignore ports, so two servers on one host need different names.
+    name: String,
+}
+
+impl Sessions {
+    pub fn new(secret: &[u8; 32]) -> Self {
+        let key = Hmac::<Sha256>::new_from_slice(secret).expect("HMAC takes a key of any length");
+        let name = format!("tillhook_{}", hex::encode(&key.clone().chain_update("name").finalize().into_bytes()[..3]));
+        Self { key, name }
+    }
+
+    /// The `Set-Cookie` that starts a session.
+    pub fn start(&self, now: Timestamp, is_secure: bool) -> String {
+        let expiry = (now.as_second() + LIFETIME_SECONDS).to_string();
+        let signature = hex::encode(self.mac(&expiry).finalize().into_bytes());
+        self.cookie(&format!("{expiry}.{signature}"), LIFETIME_SECONDS, is_secure)
+    }
+
+    /// The `Set-Cookie` that makes the browser forget it.
+    pub fn end(&self, is_secure: bool) -> String {
+        self.cookie("", 0, is_secure)
+    }
+
+    pub fn is_open(&self, headers: &HeaderMap, now: Timestamp) -> bool {
+        // Other sites on this host may have set cookies that aren't even text.
+        let cookies = headers.get_all(COOKIE).iter().flat_map(|line| line.as_bytes().split(|&byte| byte == b';'));
+        let values =
+            cookies.filter_map(|one| str::from_utf8(one).ok()?.trim().strip_prefix(&self.name)?.strip_prefix('='));
+        values.filter_map(|value| value.split_once('.')).any(|(expiry, signature)| {
+            hex::decode(signature).is_ok_and(|signature| self.mac(expiry).verify_slice(&signature).is_ok())
+                && expiry.parse().is_ok_and(|expiry: i64| now.as_second() < expiry)
+        })
+    }
+
+    fn mac(&self, expiry: &str) -> Hmac<Sha256> {
+        self.key.clone().chain_update("session until ").chain_update(expiry)
+    }
+
+    /// Without a `Path` it covers the dashboard's own folder, wherever that is. `Lax` lets a link in an alert open a page.
+    fn cookie(&self, value: &str, seconds: i64, is_secure: bool) -> String {
+        let secure = if is_secure { "; Secure" } else { "" };
+        format!("{}={value}; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}", self.name)
+    }
+}

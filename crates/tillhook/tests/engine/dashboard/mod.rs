@@ -1,0 +1,116 @@
+//! The dashboard, as a client and as a browser see it.
+
+mod access;
+mod browser;
+mod diagnosis;
+mod pages;
+
+use std::net::SocketAddr;
+
+use axum::Router;
+use reqwest::{Client, Method, RequestBuilder, Response, redirect::Policy};
+use tillhook::admin::{self, Tokens};
+use tillhook_drill::sample::{Sample, Story};
+use tokio::net::TcpListener;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::harness::{Rig, seconds};
+
+const TOKEN: &str = "the-admin-token-of-these-tests";
+const READ_TOKEN: &str = "the-read-token-of-these-tests";
+
+fn router(rig: &Rig) -> Router {
+    admin::router(&rig.engine, Tokens::new(TOKEN, Some(READ_TOKEN)))
+}
+
+/// A dashboard behind a socket, and a client that follows no redirects.
+struct Desk {
+    url: String,
+    client: Client,
+    _server: AbortOnDropHandle<()>,
+}
+
+impl Desk {
+    /// It shares its port with the webhooks, as it may in production.
+    async fn new(rig: &Rig) -> Self {
+        Self::serving(rig.engine.receiver().merge(router(rig))).await
+    }
+
+    async fn serving(router: Router) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let service = router.into_make_service_with_connect_info::<SocketAddr>();
+        let server = tokio::spawn(async { axum::serve(listener, service).await.unwrap() });
+        let client = Client::builder().no_proxy().tls_certs_only([]).redirect(Policy::none()).build().unwrap();
+        Self { url, client, _server: AbortOnDropHandle::new(server) }
+    }
+
+    fn request(&self, method: Method, page: &str) -> RequestBuilder {
+        self.client.request(method, format!("{}/{}", self.url, page.trim_start_matches('/')))
+    }
+
+    fn post(&self, page: &str) -> RequestBuilder {
+        self.request(Method::POST, page).header("origin", &self.url)
+    }
+
+    async fn try_token(&self, token: &str) -> Response {
+        send(self.post("sign-in").body(format!("token={token}"))).await
+    }
+
+    /// The cookie of a new session.
+    async fn sign_in(&self) -> String {
+        header(&self.try_token(TOKEN).await, "set-cookie").split(';').next().unwrap().to_owned()
+    }
+
+    async fn open(&self, page: &str) -> Response {
+        send(self.request(Method::GET, page).header("cookie", self.sign_in().await)).await
+    }
+
+    async fn html(&self, page: &str) -> String {
+        let response = self.open(page).await;
+        assert_eq!(response.status(), 200, "{page}");
+        response.text().await.unwrap()
+    }
+
+    async fn text(&self, page: &str) -> String {
+        text_of(&self.html(page).await)
+    }
+
+    /// Presses the first button with this label, and gives the page that it leads to.
+    async fn press(&self, html: &str, label: &str) -> String {
+        let (before, _) =
+            html.split_once(&format!(">{label}</button>")).unwrap_or_else(|| panic!("no {label}: {}", text_of(html)));
+        let action = before.rsplit_once("action=\"").unwrap().1.split('"').next().unwrap().replace("&amp;", "&");
+        let response = send(self.post(&action).header("cookie", self.sign_in().await)).await;
+        assert_eq!(response.status(), 303, "{action}");
+        self.html(&header(&response, "location")).await
+    }
+}
+
+async fn send(request: RequestBuilder) -> Response {
+    request.send().await.unwrap()
+}
+
+fn header(response: &Response, name: &str) -> String {
+    response.headers().get(name).map_or("", |value| value.to_str().unwrap()).to_owned()
+}
+
+fn text_of(html: &str) -> String {
+    html.split('<').filter_map(|piece| Some(piece.split_once('>')?.1)).collect()
+}
+
+#[track_caller]
+fn assert_says(html: &str, words: &str) {
+    assert!(text_of(html).contains(words) || html.contains(words), "{words:?} is not in: {}", text_of(html));
+}
+
+fn purchase(story: &Story, reference: &str) -> Sample {
+    story.sample("checkout.session.completed").unwrap().with("client_reference_id", reference)
+}
+
+/// Lets every failing delivery use up its attempts.
+async fn exhaust(rig: &Rig) {
+    for _ in 0..8 {
+        rig.pass(seconds(900)).await;
+    }
+}
