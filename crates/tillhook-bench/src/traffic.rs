@@ -1,0 +1,180 @@
+//! Events to send, made from the drill's samples quickly enough not to compete with the server.
+
+use anyhow::Result;
+use tillhook_drill::sample::{ApiVersion, Sample, Story};
+
+const BASE62: &[u8; 62] = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
+/// In a template, runs of these characters are filled in. Like Stripe's, most ids begin with the time.
+const CUSTOMER: u8 = b'~';
+const OBJECT: u8 = b'^';
+const UNORDERED: u8 = b'`';
+const EVENT: u8 = b'|';
+
+/// An event's first space.
+const BUSY_AT: usize = 2;
+
+const PURCHASE: &[&str] = &[
+    "payment_intent.created",
+    "charge.succeeded",
+    "payment_intent.succeeded",
+    "checkout.session.completed",
+    "charge.updated",
+];
+const SIGNUP: &[&str] = &[
+    "customer.created",
+    "customer.subscription.created",
+    "invoice.created",
+    "invoice.finalized",
+    "invoice.paid",
+    "checkout.session.completed",
+];
+const RENEWAL: &[&str] = &[
+    "customer.subscription.updated",
+    "invoice.created",
+    "charge.succeeded",
+    "payment_intent.succeeded",
+    "invoice.paid",
+];
+const REGRET: &[&str] = &["checkout.session.completed", "refund.created", "charge.refunded", "charge.dispute.created"];
+
+struct Template {
+    bytes: Vec<u8>,
+    /// Where each run begins, its length and its character.
+    holes: Vec<(usize, usize, u8)>,
+    begins_journey: bool,
+}
+
+/// An endless stream of events with fresh ids.
+pub struct Traffic {
+    templates: Vec<Template>,
+    next: usize,
+    /// The ids of the current journey: its customer's, its objects' and its session's.
+    ids: [[u8; 64]; 3],
+    one_customer: bool,
+    repeat: bool,
+}
+
+impl Traffic {
+    /// Purchases, signups, renewals, refunds and disputes, each by a new customer, in old and new API shapes.
+    pub fn mixed() -> Result<Self> {
+        let mut journeys = Vec::new();
+        for version in [ApiVersion::latest(), ApiVersion::basil(), ApiVersion::acacia()] {
+            for kinds in [PURCHASE, RENEWAL, SIGNUP, RENEWAL, PURCHASE, REGRET] {
+                let story = story().api_version(version.clone());
+                let story = if kinds == SIGNUP { story.signup() } else { story };
+                journeys.push(kinds.iter().map(|kind| story.sample(kind)).collect::<Result<_, _>>()?);
+            }
+        }
+        Ok(Self::of(journeys))
+    }
+
+    /// Paid invoices of about a megabyte.
+    pub fn large() -> Result<Self> {
+        let invoice = story().sample("invoice.paid")?;
+        let line = invoice.object()["lines"]["data"][0].clone();
+        let lines = (0..(1 << 20) / (serde_json::to_vec_pretty(&line)?.len() * 3 / 2)).map(|_| {
+            let mut line = line.clone();
+            line["id"] =
+                format!("il_{}", std::iter::repeat_with(fastrand::alphanumeric).take(24).collect::<String>()).into();
+            line
+        });
+        Ok(Self::of(vec![vec![invoice.with("lines.data", lines.collect::<Vec<_>>())]]))
+    }
+
+    /// Paid invoices, all of one customer, which [`is_busy_customers`] tells from other events.
+    pub fn one_customer() -> Result<Self> {
+        let invoice = story().sample("invoice.paid")?;
+        let mut traffic = Self { one_customer: true, ..Self::of(vec![vec![invoice]]) };
+        traffic.templates[0].bytes[BUSY_AT] = b'\t';
+        Ok(traffic)
+    }
+
+    /// The same few events over and over.
+    pub fn duplicates() -> Result<Self> {
+        Ok(Self { repeat: true, ..Self::mixed()? })
+    }
+
+    fn of(journeys: Vec<Vec<Sample>>) -> Self {
+        let template = |(step, sample): (usize, Sample)| {
+            let bytes = sample.set("id", format!("evt_{}", run(EVENT, 24))).body();
+            let (mut holes, mut at) = (Vec::new(), 0);
+            for same in bytes.chunk_by(|a, b| a == b) {
+                if same.len() > 8 && [CUSTOMER, OBJECT, UNORDERED, EVENT].contains(&same[0]) {
+                    holes.push((at, same.len(), same[0]));
+                }
+                at += same.len();
+            }
+            Template { bytes, holes, begins_journey: step == 0 }
+        };
+        let templates =
+            journeys.into_iter().flat_map(|samples| samples.into_iter().enumerate().map(template)).collect();
+        Self { templates, next: 0, ids: [id(true), id(true), id(false)], one_customer: false, repeat: false }
+    }
+
+    pub fn mean_bytes(&self) -> usize {
+        self.templates.iter().map(|template| template.bytes.len()).sum::<usize>() / self.templates.len()
+    }
+
+    /// Writes the next event's bytes.
+    pub fn next(&mut self, body: &mut Vec<u8>) {
+        let at = self.next % self.templates.len();
+        let template = &self.templates[at];
+        if template.begins_journey && !self.repeat {
+            self.ids = [if self.one_customer { self.ids[0] } else { id(true) }, id(true), id(false)];
+        }
+        let mut event = id(true);
+        if self.repeat {
+            event = self.ids[1];
+            event[8..10].copy_from_slice(&[BASE62[at % 62], BASE62[at / 62]]);
+        }
+        body.clone_from(&template.bytes);
+        for &(start, length, mark) in &template.holes {
+            let id = [CUSTOMER, OBJECT, UNORDERED].iter().position(|it| *it == mark).map_or(&event, |at| &self.ids[at]);
+            body[start..start + length].copy_from_slice(&id[..length]);
+        }
+        self.next += 1;
+    }
+}
+
+/// The id of the event in `body`, where it is the first that is named.
+pub fn event_id(body: &[u8]) -> Option<&[u8]> {
+    body.get(body.iter().take(32).position(|&byte| byte == b'_')?..)?.get(..25)
+}
+
+/// Whether `body` is from [`Traffic::one_customer`]. Those begin with a tab for a space, which is quick to see.
+pub fn is_busy_customers(body: &[u8]) -> bool {
+    body.get(BUSY_AT) == Some(&b'\t')
+}
+
+fn run(mark: u8, length: usize) -> String {
+    char::from(mark).to_string().repeat(length)
+}
+
+fn story() -> Story {
+    let mut story = Story::seeded(1);
+    story.now = jiff::Timestamp::now().as_second();
+    story.customer = format!("cus_{}", run(CUSTOMER, 14));
+    story.email = format!("{}@example.com", run(UNORDERED, 12));
+    story.session = format!("cs_test_{}", run(UNORDERED, 58));
+    for (field, prefix) in [
+        (&mut story.payment_intent, "pi"),
+        (&mut story.charge, "ch"),
+        (&mut story.refund, "re"),
+        (&mut story.dispute, "dp"),
+        (&mut story.subscription, "sub"),
+        (&mut story.item, "si"),
+        (&mut story.invoice, "in"),
+    ] {
+        *field = format!("{prefix}_{}", run(OBJECT, 24));
+    }
+    story
+}
+
+fn id(timed: bool) -> [u8; 64] {
+    let mut id = std::array::from_fn(|_| BASE62[fastrand::usize(..62)]);
+    let second = jiff::Timestamp::now().as_second().unsigned_abs();
+    for place in (0..6).filter(|_| timed) {
+        id[5 - place as usize] = BASE62[(second / 62u64.pow(place) % 62) as usize];
+    }
+    id
+}
