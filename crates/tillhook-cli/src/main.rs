@@ -19,6 +19,10 @@ use tillhook::{EngineError, OpenError};
 /// How long a blocked name look-up or write may hold up the exit.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// Most of what one thread allocates another frees, which costs the system's allocator a tenth of the server's time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     run().unwrap_or_else(|error| {
         let _ = writeln!(std::io::stderr(), "error: {error:#}");

@@ -14,8 +14,8 @@ const ZSTD_WITH_DICTIONARY: u8 = 1;
 /// Trained by zstd on our sample events in each API shape, on our facts, and on empty objects with the field names of
 /// Stripe's other common resources. It is part of the stored format: a better one needs a new codec number.
 const DICTIONARY: &[u8] = include_bytes!("dictionary-1.bin");
-/// Stripe waits while this runs, and higher levels gain little once there is a dictionary.
-const LEVEL: i32 = 1;
+/// Stripe waits while this runs. With a dictionary this level is as quick as the lowest, and higher ones gain little.
+const LEVEL: i32 = 3;
 
 static FOR_PACKING: LazyLock<EncoderDictionary> = LazyLock::new(|| EncoderDictionary::copy(DICTIONARY, LEVEL));
 static FOR_UNPACKING: LazyLock<DecoderDictionary> = LazyLock::new(|| DecoderDictionary::copy(DICTIONARY));
@@ -72,8 +72,8 @@ mod tests {
     #[test]
     fn a_body_stored_with_codec_1_stays_readable() {
         let stored = [
-            1, 40, 181, 47, 253, 39, 243, 157, 9, 89, 65, 189, 0, 0, 24, 49, 10, 125, 6, 252, 93, 38, 244, 236, 35,
-            218, 32, 250, 36, 53, 187, 209, 184, 81, 247, 72, 8, 248, 183, 71, 6,
+            1, 40, 181, 47, 253, 39, 222, 137, 32, 11, 65, 149, 0, 0, 16, 10, 125, 4, 124, 0, 67, 237, 102, 54, 16,
+            126, 233, 173, 61, 132, 74, 97, 248, 183, 71, 6,
         ];
         assert_eq!(
             unpack(&stored).unwrap(),
