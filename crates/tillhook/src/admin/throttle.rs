@@ -1,7 +1,8 @@
 //! Slows down whoever guesses at a token.
 //!
 //! A guesser may share an address with the app or an operator, so nobody is ever locked out. Past the limit, every
-//! verdict for that address is held back, the right token's too: otherwise the lack of a quick answer would be the answer.
+//! verdict for that address is held back, the right token's too: otherwise the lack of a quick answer would be the
+//! answer.
 
 use std::{
     collections::{HashMap, HashSet},

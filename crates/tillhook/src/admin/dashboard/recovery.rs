@@ -38,12 +38,18 @@ impl Recovery {
             section.card.recovery {
                 h3 { "Does Stripe show an event that isn't here?" }
                 @if self.0.is_empty() {
-                    p.quiet { "Resend it from Stripe's Workbench. With an API key, tillhook would fetch missed events itself." }
+                    p.quiet {
+                        "Resend it from Stripe's Workbench. With an API key, tillhook would fetch missed events itself."
+                    }
                 }
                 @for (source, sync) in &self.0 {
                     div.heading {
-                        p.quiet { @if visit.has_several_sources() { b { (source) ": " } } (standing(sync.as_ref(), visit)) }
-                        @if !is_running(sync) { (Action::Sync(source.clone()).button(visit, "Fetch missed events", false)) }
+                        p.quiet {
+                            @if visit.has_several_sources() { b { (source) ": " } } (standing(sync.as_ref(), visit))
+                        }
+                        @if !is_running(sync) {
+                            (Action::Sync(source.clone()).button(visit, "Fetch missed events", false))
+                        }
                     }
                 }
             }
@@ -59,8 +65,14 @@ fn standing(sync: Option<&SyncProgress>, visit: &Visit) -> Markup {
     let Some(sync) = sync else { return html! { "Stripe keeps events for 30 days. None is stored twice." } };
     html! {
         @match sync.standing.state {
-            JobState::Running => { "Asking Stripe: " (words::number(sync.listed)) " listed so far, " (words::number(sync.missing)) " missing." },
-            JobState::Done => { "Asked " (ago(sync.started_at, visit.now)) ": " (words::count(sync.recovered, "event", "events")) " recovered." },
+            JobState::Running => {
+                "Asking Stripe: " (words::number(sync.listed)) " listed so far, " (words::number(sync.missing))
+                " missing."
+            },
+            JobState::Done => {
+                "Asked " (ago(sync.started_at, visit.now)) ": " (words::count(sync.recovered, "event", "events"))
+                " recovered."
+            },
             JobState::Failed => { "Asked " (ago(sync.started_at, visit.now)) ", in vain." },
         }
         @if let Some(error) = &sync.standing.error { " " (prose(error)) }

@@ -51,7 +51,8 @@ impl Sessions {
         self.key.clone().chain_update("session until ").chain_update(expiry)
     }
 
-    /// Without a `Path` it covers the dashboard's own folder, wherever that is. `Lax` lets a link in an alert open a page.
+    /// Without a `Path` it covers the dashboard's own folder, wherever that is. `Lax` lets a link
+    /// in an alert open a page.
     fn cookie(&self, value: &str, seconds: i64, is_secure: bool) -> String {
         let secure = if is_secure { "; Secure" } else { "" };
         format!("{}={value}; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}", self.name)

@@ -78,12 +78,16 @@ fn form(problem: Option<&str>, back: &str) -> Response {
             form.card method="post" action=(link("sign-in", &[("back", back)])) {
                 h1 { "Sign in" }
                 @if let Some(problem) = problem { p.note.bad role="alert" { (problem) } }
-                label { "Admin token" input type="password" name="token" autocomplete="current-password" required autofocus; }
+                label {
+                    "Admin token" input type="password" name="token" autocomplete="current-password" required autofocus;
+                }
                 button.primary { "Sign in" }
             }
             p.quiet {
-                "It is " code { "token" } " under " code { "[admin]" } " in the config, or " code { "TILLHOOK_ADMIN_TOKEN" }
-                ". If neither is set, it is in the file whose name ends in " code { "admin-token" } ", beside the database."
+                "It is " code { "token" } " under " code { "[admin]" }
+                " in the config, or " code { "TILLHOOK_ADMIN_TOKEN" }
+                ". If neither is set, it is in the file whose name ends in " code { "admin-token" }
+                ", beside the database."
             }
         }
     };

@@ -11,7 +11,7 @@ use tillhook::{
 use super::{Desk, READ_TOKEN, TOKEN, header, router, send};
 use crate::harness::{Backend, Rig, seconds};
 
-/// Every path and method that the router has, apart from the API's. A router's `Debug` is the only list that axum gives.
+/// Every path and method that the router has, apart from the API's. Only its `Debug` lists them.
 async fn routes(rig: &Rig, desk: &Desk) -> Vec<(Method, String)> {
     let described = format!("{:?}", router(rig));
     let is_api = |path: &str| path.starts_with("/v1/") || ["/metrics", "/openapi.json"].contains(&path);

@@ -57,8 +57,9 @@ async fn a_bad_hour(rig: &Rig) {
     let down = is_down.clone();
     rig.app.answer(move |_| if down.load(Ordering::SeqCst) { 503 } else { 200 });
     rig.shop.respond(|call| {
-        let is_broken = call.kind() == "order.paid" && ["order-1005", "order-1007"].contains(&call.json["data"]["reference"].as_str().unwrap_or_default());
-        let error = "TypeError: Cannot read properties of undefined (reading 'sku')\n    at fulfil (/srv/shop/billing.js:41:27)";
+        let is_broken = matches!(call.json["data"]["reference"].as_str(), Some("order-1005" | "order-1007"));
+        let error =
+"TypeError: Cannot read properties of undefined (reading 'sku')\n    at fulfil (/srv/shop/billing.js:41:27)";
         std::future::ready(if is_broken { (StatusCode::INTERNAL_SERVER_ERROR, error) } else { (StatusCode::OK, "ok") })
     });
     for minute in 0..58 {

@@ -5,7 +5,7 @@ use tillhook_core::fact::OrderStatus;
 
 use crate::query::{LedgerObject, Order, Subject, Timeline, TimelineEntry};
 
-/// What grants something, and so is what a customer would miss: as facts, and as events.
+/// What grants something, and so is what a customer would miss: the most telling first.
 const GRANTING: [&str; 7] = [
     "order.paid",
     "subscription.paid",
@@ -24,7 +24,7 @@ pub struct Case<'a> {
     pub order: Option<&'a Order>,
     /// Whether the search named a one-off purchase, to which subscriptions don't matter.
     pub is_one_off: bool,
-    /// What granted that purchase, or else the latest one, newest first.
+    /// What granted that purchase, or else the latest one, the most telling first.
     pub granting: Vec<&'a TimelineEntry>,
 }
 
@@ -45,6 +45,7 @@ impl<'a> Case<'a> {
         if let Some(latest) = granting.first().map(|entry| entry.at) {
             granting.retain(|entry| latest.duration_since(entry.at) <= ONE_PURCHASE);
         }
+        granting.sort_by_key(|entry| GRANTING.iter().position(|kind| *kind == names(&entry.subject).kind));
         Self { timeline, order, is_one_off: one_off.is_some(), granting }
     }
 }

@@ -42,7 +42,9 @@ fn about_group(group: &[&Delivery], visit: &Visit) -> Option<Finding> {
     Some(match (lead.state, destination.map(|it| it.state)) {
         (DeliveryState::Done | DeliveryState::Skipped, _) | (_, None) => return None,
         (DeliveryState::Dismissed, _) => {
-            let text = html! { p { "Someone gave it up " (ago(lead.finished_at?, visit.now)) ", so your app never got it." } (reply) };
+            let text = html! {
+                p { "Someone gave it up " (ago(lead.finished_at?, visit.now)) ", so your app never got it." } (reply)
+            };
             Finding::new(Tone::Warn, format!("Dismissed: {what} never reached {name}"), text)
                 .mended_by(retry, retry_label)
         }
@@ -56,8 +58,11 @@ fn about_group(group: &[&Delivery], visit: &Visit) -> Option<Finding> {
         (DeliveryState::Dead, state) => {
             let text = html! {
                 p {
-                    "tillhook stopped after " (count(lead.tries.into(), "attempt", "attempts")) ". Mend the cause in your app, then retry."
-                    @if state == Some(DestinationState::Paused) { " " (name) " is also paused, so resume it afterwards." }
+                    "tillhook stopped after " (count(lead.tries.into(), "attempt", "attempts"))
+                    ". Mend the cause in your app, then retry."
+                    @if state == Some(DestinationState::Paused) {
+                        " " (name) " is also paused, so resume it afterwards."
+                    }
                 }
                 (reply)
             };
@@ -66,7 +71,8 @@ fn about_group(group: &[&Delivery], visit: &Visit) -> Option<Finding> {
         (_, Some(DestinationState::Paused)) => {
             let waiting = destination.map_or(0, |it| it.deliveries.waiting);
             let text = html! { p {
-                (what) " will go out once it is resumed. In all, " (count(waiting, "delivery is", "deliveries are")) " waiting for that."
+                (what) " will go out once it is resumed. In all, " (count(waiting, "delivery is", "deliveries are"))
+                " waiting for that."
             } };
             Finding::new(Tone::Warn, format!("Held: {name} is paused"), text)
                 .mended_by(Action::Resume(name.clone()), format!("Resume {name}"))
@@ -106,7 +112,11 @@ fn last_reply(delivery: &Delivery, visit: &Visit) -> Markup {
         @if let Some(attempt) = &delivery.last_attempt {
             p.reply {
                 a href=(delivery_link(delivery.id)) { "Last attempt, " (ago(attempt.started_at, visit.now)) }
-                " " samp { @if let Some(status) = attempt.status { b { "HTTP " (status) } " " } (excerpt(&attempt.reply)) }
+                " "
+                samp {
+                    @if let Some(status) = attempt.status { b { "HTTP " (status) } " " }
+                    (excerpt(&attempt.reply))
+                }
             }
         }
     }
@@ -135,9 +145,9 @@ pub fn takers<'a>(subject: &Subject, visit: &'a Visit) -> Vec<(&'a str, Action)>
 
 /// Where something was granted, and no word of it was owed to anyone.
 pub(super) fn never_owed(Case { granting, .. }: &Case, visit: &Visit) -> Option<Finding> {
-    let latest = granting.first()?;
+    let lead = granting.first()?;
     let is_explained = |event: &Event| !event.applied || event.withheld.as_deref() == Some(TEST_AT_LIVE);
-    if matches!(&latest.subject, Subject::Event(event) if is_explained(event))
+    if matches!(&lead.subject, Subject::Event(event) if is_explained(event))
         || granting.iter().any(|entry| !entry.deliveries.is_empty())
     {
         return None;
@@ -146,7 +156,12 @@ pub(super) fn never_owed(Case { granting, .. }: &Case, visit: &Visit) -> Option<
         granting.iter().find_map(|entry| Some((names(&entry.subject).kind, takers(&entry.subject, visit).pop()?)));
     Some(match sendable {
         Some((kind, (name, action))) => {
-            let text = html! { p { "A destination gets only what is recorded once it takes that type, and this came before." } };
+            let text = html! {
+                p {
+                    "A destination gets only what is recorded once it takes that type, and this came before. Send it \
+                    if your app didn't hear of it in another way."
+                }
+            };
             Finding::new(Tone::Warn, format!("Never sent: {kind} is older than {name}"), text)
                 .mended_by(action, format!("Send to {name}"))
         }
@@ -155,7 +170,7 @@ pub(super) fn never_owed(Case { granting, .. }: &Case, visit: &Visit) -> Option<
                 "Add the type to a destination's " code { "events" } " or " code { "facts" } ", and check its "
                 code { "sources" } " and " code { "accounts" } ". You can then send it from this page."
             } };
-            Finding::new(Tone::Warn, format!("Never sent: no destination takes {}", names(&latest.subject).kind), text)
+            Finding::new(Tone::Warn, format!("Never sent: no destination takes {}", names(&lead.subject).kind), text)
         }
     })
 }

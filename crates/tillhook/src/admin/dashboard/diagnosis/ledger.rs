@@ -33,7 +33,8 @@ fn about_order(order: &Order) -> Option<Finding> {
     let (title, why) = match order.status {
         OrderStatus::Pending => (
             "Not paid yet",
-            "awaits a capture or a delayed payment, such as a bank debit. It is fulfilled when Stripe reports the money.",
+            "awaits a capture or a delayed payment, such as a bank debit. It is fulfilled when Stripe reports the \
+            money.",
         ),
         OrderStatus::Failed => ("Not paid: the payment failed", "was never paid, so there is nothing to fulfil."),
         OrderStatus::Expired => {
@@ -49,8 +50,8 @@ fn about_invoice(invoice: &Invoice) -> Option<Finding> {
         .ok()
         .filter(|&tries| tries > 0 && invoice.status == InvoiceStatus::Open)?;
     let text = html! { p {
-        (term(&invoice.id)) " is still open after " (count(tries, "try", "tries")) " at collecting it. The customer may \
-        need to change their payment method."
+        (term(&invoice.id)) " is still open after " (count(tries, "try", "tries"))
+        " at collecting it. The customer may need to change their payment method."
     } };
     Some(Finding::new(Tone::Warn, "Not paid: an invoice is overdue", text))
 }
@@ -76,8 +77,8 @@ fn payment_without_order(timeline: &Timeline, visit: &Visit) -> Option<Finding> 
     let keys = &visit.settings.rules.order_reference_keys;
     let keys: Markup = html! { @for (at, key) in keys.iter().enumerate() { @if at > 0 { " or " } code { (key) } } };
     let text = html! { p {
-        "Stripe reported the payment, but no Checkout Session has come for it, so there is no order.paid. If it came from \
-        Checkout, let Stripe's endpoint send " code { "checkout.session.completed" } "."
+        "Stripe reported the payment, but no Checkout Session has come for it, so there is no order.paid. If it \
+        came from Checkout, let Stripe's endpoint send " code { "checkout.session.completed" } "."
         @if !keys.0.is_empty() { " If not, its PaymentIntent needs " (keys) " in its metadata." }
     } };
     Some(Finding::new(Tone::Warn, "Paid, but not known as an order", text))

@@ -12,7 +12,7 @@ use super::{
     show::{Tone, message_link, prose},
     visit::Visit,
 };
-use crate::query::{Event, Subject, Timeline};
+use crate::query::{Event, Subject, Timeline, events::TEST_AT_LIVE};
 
 /// One thing that a person should know.
 pub struct Finding {
@@ -69,14 +69,16 @@ pub fn about_events(events: &[&Event]) -> Vec<Finding> {
     let mut findings = Vec::new();
     if let Some(event) = events.iter().rfind(|event| !event.applied) {
         let text = html! { p {
-            (named(event)) " is stored, and nothing follows from it until the ledger takes it in. That normally takes a \
-            moment. If it lasts, look at the backlog and the alerts on the " a href="overview" { "overview" } "."
+            (named(event)) " is stored, and nothing follows from it until the ledger takes it in. That normally \
+            takes a moment. If it lasts, look at the backlog and the alerts on the " a href="overview" { "overview" } "."
         } };
         findings.push(Finding::new(Tone::Busy, "Waiting for the ledger", text));
     }
     if let Some((event, why)) = events.iter().rev().find_map(|event| Some((event, event.withheld.as_ref()?))) {
         let text = html! { p { (named(event)) " was stored and not passed on, because " (why) "." } };
-        findings.push(Finding::new(Tone::Warn, "Kept from your app", text));
+        // Any other can still be sent, and has a finding of its own if that matters.
+        let tone = if why == TEST_AT_LIVE { Tone::Warn } else { Tone::Quiet };
+        findings.push(Finding::new(tone, "Kept from your app", text));
     }
     for (code, tone, title) in [
         ("unusable", Tone::Warn, "The ledger couldn't use an event"),

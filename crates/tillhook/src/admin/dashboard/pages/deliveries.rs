@@ -88,13 +88,15 @@ pub async fn list(visit: Visit, Fields(mut choice): Fields<Choice>, Fields(pagin
         h2 { "No " @if tab != "all" { (tab) " " } "deliveries" @if choice.pairs().len() > 1 { " match" } }
         @if tab == "dead" { p { "A delivery ends up here when your app has failed all of its attempts." } }
     };
-    let destinations = visit.destinations().iter().map(|destination| destination.name.as_str());
+    let names = visit.destinations().iter().map(|destination| destination.name.as_str());
     let content = html! {
         div.heading { h1 { "Deliveries" } (tabs(&visit, "state", &tab, TABS)) }
         div.heading.tools {
-            (filters(&visit, "deliveries", "state", "order.*", select(&visit, "Destination", "destination", destinations)))
+            (filters(&visit, "deliveries", "state", "order.*", select(&visit, "Destination", "destination", names)))
             div.actions {
-                @for (verb, label) in offers { a.button.primary[*verb == "retry"] href=(bulk::offer(verb, &choice.pairs())) { (label) } }
+                @for (verb, label) in offers {
+                    a.button.primary[*verb == "retry"] href=(bulk::offer(verb, &choice.pairs())) { (label) }
+                }
             }
         }
         (table(&visit, &page, &["Delivery", "To", "State", "Last attempt", ""], nothing, |one| row(one, &visit)))
@@ -106,7 +108,10 @@ fn row(delivery: &Delivery, visit: &Visit) -> Markup {
     html! {
         td.lead { a.kind href=(delivery_link(delivery.id)) { (delivery.kind) } span.detail { (term(&delivery.lane)) } }
         td { (delivery.destination) }
-        td { (show::state(delivery.state.as_str())) span.detail { (ago(delivery.finished_at.unwrap_or(delivery.owed_at), visit.now)) } }
+        td {
+            (show::state(delivery.state.as_str()))
+            span.detail { (ago(delivery.finished_at.unwrap_or(delivery.owed_at), visit.now)) }
+        }
         td.wide {
             @if let Some(attempt) = &delivery.last_attempt { (outcome(attempt)) span.quiet { " · " } }
             span.quiet { (progress(delivery, visit)) }
@@ -146,7 +151,8 @@ fn progress(delivery: &Delivery, visit: &Visit) -> Markup {
 }
 
 /// A delivery under its event or fact, which unfolds into its attempts.
-pub fn line(DeliveryHistory { delivery, history }: &DeliveryHistory, visit: &Visit) -> Markup {
+pub fn line(delivery: &Delivery, history: &[Attempt], visit: &Visit) -> Markup {
+    let status = delivery.last_attempt.as_ref().and_then(|attempt| attempt.status);
     html! {
         div.delivery {
             details {
@@ -155,12 +161,14 @@ pub fn line(DeliveryHistory { delivery, history }: &DeliveryHistory, visit: &Vis
                     span.quiet {
                         " · "
                         (progress(delivery, visit))
-                        @if let Some(status) = delivery.last_attempt.as_ref().and_then(|it| it.status) { " · HTTP\u{a0}" (status) }
+                        @if let Some(status) = status { " · HTTP\u{a0}" (status) }
                     }
                 }
                 ol.tries {
                     @for attempt in history {
-                        li { time title=(words::moment(attempt.started_at)) { (attempt.started_at.strftime("%H:%M:%S")) } " " (outcome(attempt)) " " samp { (excerpt(&attempt.reply)) } }
+                        li {
+                            (show::clock(attempt.started_at)) " " (outcome(attempt)) " " samp { (excerpt(&attempt.reply)) }
+                        }
                     }
                     li { a href=(delivery_link(delivery.id)) { "Open delivery " (delivery.id) } }
                 }
@@ -174,6 +182,7 @@ pub async fn page(visit: Visit, Fields(One { id }): Fields<One>) -> Reply {
     let DeliveryHistory { delivery, history } =
         visit.engine.delivery(id).await?.ok_or_else(|| Failure::unknown("delivery"))?;
     let Delivery { destination, source, message, .. } = &delivery;
+    let dismiss = Action::Dismiss(id);
     let again = Action::Replay { destination: destination.clone(), source: source.clone(), id: message.clone() };
     let content = html! {
         div.heading {
@@ -181,7 +190,7 @@ pub async fn page(visit: Visit, Fields(One { id }): Fields<One>) -> Reply {
             div.actions {
                 a.button href=(link("search", &[("q", message)])) { "Timeline" }
                 @match delivery.state {
-                    DeliveryState::Dead | DeliveryState::Waiting => (Action::Dismiss(id).button(&visit, "Dismiss", false)),
+                    DeliveryState::Dead | DeliveryState::Waiting => (dismiss.button(&visit, "Dismiss", false)),
                     DeliveryState::Done | DeliveryState::Skipped => (again.button(&visit, "Send again", false)),
                     DeliveryState::Dismissed => {},
                 }
@@ -216,7 +225,10 @@ fn attempt(attempt: &Attempt, visit: &Visit) -> Markup {
     html! {
         article.card.attempt {
             div.heading {
-                h3 { (badge(Tone::Quiet, &attempt.number.to_string())) " " (outcome(attempt)) " " span.quiet { "in " (words::number(attempt.took_ms.into())) " ms" } }
+                h3 {
+                    (badge(Tone::Quiet, &attempt.number.to_string())) " " (outcome(attempt)) " "
+                    span.quiet { "in " (words::number(attempt.took_ms.into())) " ms" }
+                }
                 p { (when(attempt.started_at, visit.now)) }
             }
             @if !attempt.reply.trim().is_empty() { pre { (mask::secrets(&attempt.reply)) } }

@@ -51,7 +51,11 @@ pub async fn list(
         @if visit.has_several_sources() || has_connect || scope.account.is_some() {
             div.heading.tools { form.filters action="disputes" {
                 input type="hidden" name="only" value=(only);
-                label { "Source" select name="source" { @for one in sources { option selected[one.name == source.name] { (one.name) } } } }
+                label {
+                    "Source" select name="source" {
+                        @for one in sources { option selected[one.name == source.name] { (one.name) } }
+                    }
+                }
                 label { "Connected account" input name="account" value=[&scope.account] placeholder="acct_…"; }
                 button { "Filter" }
             } }
@@ -72,10 +76,11 @@ pub async fn most_urgent(visit: &Visit) -> Result<Markup, Failure> {
     }
     due.sort_by_key(|(dispute, _)| (dispute.due_by.is_none(), dispute.due_by));
     due.truncate(MOST_URGENT);
+    let page = Page { data: due, next: None };
     Ok(html! {
-        @if !due.is_empty() {
+        @if !page.data.is_empty() {
             div.heading { h2 { "Disputes due next" } a href="disputes" { "All disputes" } }
-            (table(visit, &Page { data: due, next: None }, &HEADINGS, html! {}, |(dispute, source)| row(dispute, source, None, visit)))
+            (table(visit, &page, &HEADINGS, html! {}, |(dispute, source)| row(dispute, source, None, visit)))
         }
     })
 }
@@ -97,6 +102,10 @@ fn row(dispute: &Dispute, source: &Source, account: Option<&str>, visit: &Visit)
         td { (show::state(dispute.status.as_str())) }
         td { (dispute.reason.as_deref().unwrap_or_default().replace('_', " ")) }
         td { (term(&dispute.id)) @if let Some(reference) = &dispute.reference { span.detail { (term(reference)) } } }
-        td.end { a href=[in_stripe] rel="noreferrer" { @if dispute.status.needs_response() { "Respond ↗" } @else { "Open ↗" } } }
+        td.end {
+            a href=[in_stripe] rel="noreferrer" {
+                @if dispute.status.needs_response() { "Respond ↗" } @else { "Open ↗" }
+            }
+        }
     }
 }

@@ -17,7 +17,7 @@ use crate::{
         show::{Tone, ago, badge, field, json, link, mask, message_link, term, when},
         visit::{Fields, Visit},
     },
-    query::{DeliveryFilter, DeliveryHistory, Event, EventFilter, Paging, RequestError, Subject, compute},
+    query::{DeliveryFilter, Event, EventFilter, Paging, RequestError, Subject, compute},
 };
 
 const TABS: [(&str, &str); 3] = [("", "All"), ("flagged", "Flagged"), ("unapplied", "Waiting for the ledger")];
@@ -47,16 +47,19 @@ pub async fn list(visit: Visit, Fields(choice): Fields<Choice>, Fields(paging): 
     let page = visit.engine.events(&filter, paging).await?;
     let nothing = html! {
         @if filter == EventFilter::default() {
-            h2 { "No event has arrived yet" } p { "The " a href="overview" { "overview" } " says how to get the first one." }
+            h2 { "No event has arrived yet" } p {
+                "The " a href="overview" { "overview" } " says how to get the first one."
+            }
         } @else {
             h2 { "No events match" } p { "In a type, " code { "*" } " stands for any run of characters." }
         }
     };
     let row = |event: &Event| {
+        let customer = event.customer.as_ref().filter(|_| event.customer != event.object);
         html! {
             td.lead { a.kind href=(message_link(&event.source, &event.id)) { (event.kind) } " " (marks(event, &visit)) }
             td { @if let Some(id) = &event.object { (term(id)) } }
-            td { @if let Some(id) = event.customer.as_ref().filter(|&id| Some(id) != event.object.as_ref()) { (term(id)) } }
+            td { @if let Some(id) = customer { (term(id)) } }
             td.quiet { (ago(event.received_at, visit.now)) }
         }
     };
@@ -85,9 +88,11 @@ pub async fn page(visit: Visit, Fields(Message { id, source }): Fields<Message>)
     let body = match visit.engine.event_body(Some(&event.source), &id).await {
         Ok(Some(body)) => {
             let (json, is_whole) = compute(move || json::render(&String::from_utf8_lossy(&body))).await?;
-            Some(
-                html! { @if !is_whole { p.note.idle { "This is the start of a long body. " a href=(whole) { "See all of it" } "." } } (json) },
-            )
+            Some(html! {
+                @if !is_whole {
+                    p.note.idle { "This is the start of a long body. " a href=(whole) { "See all of it" } "." }
+                } (json)
+            })
         }
         Ok(None) | Err(RequestError::Gone(_)) => None,
         Err(error) => return Err(error.into()),
@@ -135,18 +140,22 @@ pub async fn message_page(
         div.columns.facts-first {
             section {
                 h2 { "Body" }
-                div.card { @if let Some(body) = body { (body) } @else { p.quiet { "It was erased, or pruned after keep_bodies." } } }
+                div.card {
+                    @if let Some(body) = body { (body) } @else {
+                        p.quiet { "It was erased, or pruned after keep_bodies." }
+                    }
+                }
             }
             section {
                 h2 { (noun) }
                 dl.card { (fields) }
                 h2 { "Deliveries" }
                 div.card {
-                    @for one in &owed {
-                        (deliveries::line(&DeliveryHistory { history: one.last_attempt.iter().cloned().collect(), delivery: one.clone() }, visit))
-                    }
+                    @for one in &owed { (deliveries::line(one, one.last_attempt.as_slice(), visit)) }
                     @if owed.is_empty() { p.quiet { "It was owed to no destination." } }
-                    div.actions { @for (name, action) in unowed { (action.button(visit, &format!("Send to {name}"), false)) } }
+                    div.actions {
+                        @for (name, action) in unowed { (action.button(visit, &format!("Send to {name}"), false)) }
+                    }
                 }
             }
         }

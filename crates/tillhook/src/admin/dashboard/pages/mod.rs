@@ -26,7 +26,9 @@ fn table<T>(visit: &Visit, page: &Page<T>, headings: &[&str], nothing: Markup, r
                 tbody { @for item in &page.data { tr { (row(item)) } } }
             } }
         } @else if page.next.is_some() {
-            div.card.empty { h2 { "No match so far" } p { "A search stops after a moment. There are older ones to look through." } }
+            div.card.empty {
+                h2 { "No match so far" } p { "A search stops after a moment. There are older ones to look through." }
+            }
         } @else if is_first {
             div.card.empty { (nothing) }
         } @else {
@@ -65,7 +67,9 @@ fn filters(visit: &Visit, page: &str, tab: &str, example: &str, more: Markup) ->
             summary { "Filters" }
             form.filters action=(page) {
                 @if let Some(value) = visit.parameter(tab) { input type="hidden" name=(tab) value=(value); }
-                label { "Type" input name="type" value=[visit.parameter("type")] placeholder=(example) autocapitalize="off"; }
+                label {
+                    "Type" input name="type" value=[visit.parameter("type")] placeholder=(example) autocapitalize="off";
+                }
                 (more)
                 @if visit.has_several_sources() { (select(visit, "Source", "source", sources)) }
                 label { "From (UTC)" input type="datetime-local" name="since" value=[visit.parameter("since")]; }

@@ -36,7 +36,11 @@ pub fn card(entry: &LedgerEntry, visit: &Visit) -> Markup {
     html! {
         article.card.object {
             div.heading {
-                h3 { (card.title) " " (show::state(card.status)) @if card.uncertain { " " (badge(Tone::Warn, "uncertain")) } }
+                h3 {
+                    (card.title) " " (show::state(card.status)) @if card.uncertain {
+                        " " (badge(Tone::Warn, "uncertain"))
+                    }
+                }
                 @if let Some(amount) = card.amount { strong.amount { (amount) } }
             }
             dl {
@@ -46,7 +50,10 @@ pub fn card(entry: &LedgerEntry, visit: &Visit) -> Markup {
                 (field("Account", entry.account.as_ref()))
             }
             @if card.uncertain {
-                p.quiet { "The events leave its state in doubt, and this is the likeliest one. With an API key, Stripe is asked." }
+                p.quiet {
+                    "The events leave its state in doubt, and this is the likeliest one. With an API key, Stripe is \
+                    asked."
+                }
             }
         }
     }
@@ -62,7 +69,9 @@ fn dated(name: &str, at: Option<Timestamp>) -> Markup {
 
 fn lines(name: &str, lines: impl ExactSizeIterator<Item = String>, most: usize) -> Markup {
     let all = lines.len();
-    let list = html! { @for line in lines.take(most) { div { (line) } } @if all > most { div.quiet { "and " (all - most) " more" } } };
+    let list = html! {
+        @for line in lines.take(most) { div { (line) } } @if all > most { div.quiet { "and " (all - most) " more" } }
+    };
     field(name, (all > 0).then_some(list))
 }
 
@@ -100,9 +109,10 @@ fn order(it: &Order) -> Card<'_> {
 }
 
 fn subscription(it: &Subscription) -> Card<'_> {
+    let items = it.items.iter().map(|item| quantity(item.quantity, [&item.lookup_key, &item.price]));
     let fields = html! {
         (field("Customer", Some(term(&it.customer))))
-        (lines("Items", it.items.iter().map(|item| quantity(item.quantity, [&item.lookup_key, &item.price])), LINES_SHOWN))
+        (lines("Items", items, LINES_SHOWN))
         (dated("Period ends", it.period_end))
         (dated("Ends", it.ends_at))
         (metadata(&it.metadata))

@@ -31,7 +31,8 @@ pub async fn page(visit: Visit) -> Reply {
             div.grid { @for one in &status.destinations { (destination(one, &visit)) } }
             @if status.destinations.is_empty() {
                 div.card { p {
-                    "There is none, so your app is told nothing. Add " code { "--forward URL" } " for Stripe's events, or "
+                    "There is none, so your app is told nothing. Add " code { "--forward URL" }
+                    " for Stripe's events, or "
                     code { "--facts URL" } " for facts such as order.paid."
                 } }
             }
@@ -59,7 +60,8 @@ fn summary(status: &Status, visit: &Visit) -> Markup {
                 @if is_well { (show::badge(Tone::Good, "no open alerts")) " " }
                 (words::count(status.events, "event", "events")) " stored, the latest " (ago(at, visit.now))
                 @if status.unapplied > 0 {
-                    " · " a href="events?only=unapplied" { (words::number(status.unapplied)) " waiting for the ledger" }
+                    " · "
+                    a href="events?only=unapplied" { (words::number(status.unapplied)) " waiting for the ledger" }
                 }
             }
         }
@@ -100,7 +102,10 @@ fn first_steps(visit: &Visit) -> Markup {
         section.card.steps {
             h2 { "No event has arrived yet" }
             @if rejected > 0 {
-                p.note.warn { (words::count(rejected, "request was", "requests were")) " rejected. " a href="rejections" { "See why" } "." }
+                p.note.warn {
+                    (words::count(rejected, "request was", "requests were"))
+                    " rejected. " a href="rejections" { "See why" } "."
+                }
             }
             @for source in &visit.settings.sources {
                 @let path = format!("/webhooks/{}", source.name);
@@ -114,8 +119,13 @@ fn first_steps(visit: &Visit) -> Markup {
                         "In Stripe's Workbench, under Webhooks, point an endpoint at this server's public address and "
                         code { (path) } ". If you have an endpoint already, change its URL rather than adding a second."
                     }
-                    li { "Put that endpoint's signing secret in " code { "STRIPE_WEBHOOK_SECRET" } ", or in the source's " code { "secrets" } "." }
-                    li { "Run " code { "tillhook check" } ", which tests the setup and lists the event types to enable." }
+                    li {
+                        "Put that endpoint's signing secret in " code { "STRIPE_WEBHOOK_SECRET" }
+                        ", or in the source's " code { "secrets" } "."
+                    }
+                    li {
+                        "Run " code { "tillhook check" } ", which tests the setup and lists the event types to enable."
+                    }
                 }
             }
         }
@@ -124,6 +134,9 @@ fn first_steps(visit: &Visit) -> Markup {
 
 fn destination(status: &DestinationStatus, visit: &Visit) -> Markup {
     let (name, counts) = (status.name.as_str(), status.deliveries);
+    let states =
+        [("waiting", counts.waiting), ("dead", counts.dead), ("done", counts.done), ("skipped", counts.skipped)];
+    let its = |state| [("state", state), ("destination", name)];
     let settings = visit.settings.destinations.iter().find(|destination| destination.name == name);
     html! {
         section.card.destination {
@@ -141,8 +154,8 @@ fn destination(status: &DestinationStatus, visit: &Visit) -> Markup {
                 }
             }
             div.counts {
-                @for (state, count) in [("waiting", counts.waiting), ("dead", counts.dead), ("done", counts.done), ("skipped", counts.skipped)] {
-                    a.alarm[state == "dead" && count > 0] href=(link("deliveries", &[("state", state), ("destination", name)])) {
+                @for (state, count) in states {
+                    a.alarm[state == "dead" && count > 0] href=(link("deliveries", &its(state))) {
                         strong { (words::number(count)) } " " (state)
                     }
                 }
@@ -152,7 +165,7 @@ fn destination(status: &DestinationStatus, visit: &Visit) -> Markup {
             }
             div.actions {
                 @if counts.dead > 0 {
-                    a.button.primary href=(bulk::offer("retry", &[("state", "dead"), ("destination", name)])) { "Retry the dead…" }
+                    a.button.primary href=(bulk::offer("retry", &its("dead"))) { "Retry the dead…" }
                 }
                 @match status.state {
                     DestinationState::Paused => (Action::Resume(name.to_owned()).button(visit, "Resume", true)),

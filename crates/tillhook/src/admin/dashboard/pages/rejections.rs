@@ -33,8 +33,8 @@ pub async fn list(visit: Visit) -> Reply {
     let content = html! {
         div.heading { h1 { "Rejections" } }
         p.intro {
-            "The latest requests that this instance refused. Nothing of them is stored. In live mode Stripe tries again \
-            for three days, so mend the cause before then."
+            "The latest requests that this instance refused. Nothing of them is stored. In live mode Stripe tries \
+            again for three days, so mend the cause before then."
         }
         (table(&visit, &page, &["Cause", "What to do", "Source", "Latest"], nothing, row))
         @if !recent.is_empty() { (Recovery::read(&visit).await?.render(&visit)) }

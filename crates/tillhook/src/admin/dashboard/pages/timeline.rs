@@ -30,7 +30,9 @@ pub struct Search {
 
 pub async fn page(visit: Visit, query: Result<Fields<Search>, Failure>) -> Reply {
     let Ok(Fields(Search { q })) = query else {
-        let content = html! { div.card.empty { h1 { "Search" } p { "Type an id, a reference or an e-mail address into the box above." } } };
+        let content = html! {
+            div.card.empty { h1 { "Search" } p { "Type an id, a reference or an e-mail address into the box above." } }
+        };
         return visit.page(Section::Search, "Search", Refresh::Never, content);
     };
     // An event can be found by more than its id only once it is applied.
@@ -60,12 +62,17 @@ pub async fn page(visit: Visit, query: Result<Fields<Search>, Failure>) -> Reply
                 h2 { "Timeline" }
                 div.card {
                     @if timeline.truncated {
-                        p.note.idle { "Only the nearest and latest are shown. Search for one order's or invoice's id to see all of it." }
+                        p.note.idle {
+                            "Only the nearest and latest are shown. Search for one order's or invoice's id to see \
+                            all of it."
+                        }
                     }
                     @if !earlier.is_empty() {
                         details { summary { (earlier.len()) " earlier" } (entries(earlier, &visit)) }
                     }
-                    @if latest.is_empty() { p.quiet { "No event is stored for this. It was imported from Stripe, or erased." } }
+                    @if latest.is_empty() {
+                        p.quiet { "No event is stored for this. It was imported from Stripe, or erased." }
+                    }
                     (entries(latest, &visit))
                 }
                 (recovery.render(&visit))
@@ -74,7 +81,9 @@ pub async fn page(visit: Visit, query: Result<Fields<Search>, Failure>) -> Reply
                 h2 { "In the ledger now" }
                 @for entry in nearest { (objects::card(entry, &visit)) }
                 @if !further.is_empty() {
-                    details.stack { summary { (further.len()) " more" } @for entry in further { (objects::card(entry, &visit)) } }
+                    details.stack {
+                        summary { (further.len()) " more" } @for entry in further { (objects::card(entry, &visit)) }
+                    }
                 }
                 @if nearest.is_empty() { p.card.quiet { "No order, subscription, invoice, refund or dispute." } }
             }
@@ -111,7 +120,8 @@ fn path(timeline: &Timeline) -> Markup {
     };
     html! {
         ol.path aria-label="How far it has come" {
-            (step(if events > 0 { Tone::Good } else { Tone::Quiet }, "From Stripe", &words::count(events as u64, "event", "events")))
+            @let tone = if events > 0 { Tone::Good } else { Tone::Quiet };
+            (step(tone, "From Stripe", &words::count(events as u64, "event", "events")))
             @if unapplied > 0 {
                 (step(Tone::Busy, "Ledger", &format!("{facts}, {unapplied} to take in")))
             } @else {
@@ -136,7 +146,7 @@ fn entry(entry: &TimelineEntry, visit: &Visit) -> Markup {
     let worst = entry.deliveries.iter().map(|one| Tone::of(one.delivery.state.as_str())).max().unwrap_or(Tone::Quiet);
     html! {
         li class=(worst.class()) {
-            time datetime=(entry.at) title=(words::relative(entry.at, visit.now)) { (entry.at.strftime("%H:%M:%S")) }
+            (show::clock(entry.at))
             div {
                 @match &entry.subject {
                     Subject::Event(event) => p {
@@ -150,7 +160,7 @@ fn entry(entry: &TimelineEntry, visit: &Visit) -> Markup {
                         span.detail { (objects::gist(fact)) }
                     },
                 }
-                @for one in &entry.deliveries { (deliveries::line(one, visit)) }
+                @for one in &entry.deliveries { (deliveries::line(&one.delivery, &one.history, visit)) }
             }
         }
     }
@@ -170,7 +180,9 @@ fn nothing_found(query: &str, visit: &Visit) -> Markup {
             section.finding.bad {
                 div {
                     h2 { "Its event may have been rejected" }
-                    p { "The latest rejection was " (show::ago(latest.at, visit.now)) ". " (show::prose(&latest.detail)) }
+                    p {
+                        "The latest rejection was " (show::ago(latest.at, visit.now)) ". " (show::prose(&latest.detail))
+                    }
                 }
                 a.button href="rejections" { "See the rejections" }
             }
@@ -178,11 +190,15 @@ fn nothing_found(query: &str, visit: &Visit) -> Markup {
         section.card.steps {
             h2 { "What to try" }
             ol {
-                li { "Give the whole value, or another one: the payment's " code { "pi_…" } " id, or the address used at Checkout." }
+                li {
+                    "Give the whole value, or another one: the payment's " code { "pi_…" }
+                    " id, or the address used at Checkout."
+                }
                 li {
                     "Check the account and the mode. This server has "
                     @for source in &visit.settings.sources {
-                        (badge(Tone::Quiet, &format!("{}, {}", source.name, if source.is_live() { "live" } else { "test" }))) " "
+                        @let mode = if source.is_live() { "live" } else { "test" };
+                        (badge(Tone::Quiet, &format!("{} in {mode} mode", source.name))) " "
                     }
                 }
                 @if let Some(unapplied) = visit.status.as_ref().ok().map(|it| it.unapplied).filter(|&count| count > 0) {

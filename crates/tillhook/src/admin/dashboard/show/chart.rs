@@ -36,7 +36,8 @@ impl Chart<'_> {
                         g {
                             title { (clock(*start)) " · " ((self.unit)(*value)) }
                             rect.column x=(at * 10) width="10" height=(HEIGHT) {}
-                            rect x=(at * 10 + 1) y=(format!("{:.1}", HEIGHT - height)) width="8" height=(format!("{height:.1}")) {}
+                            rect x=(at * 10 + 1) y=(format!("{:.1}", HEIGHT - height)) width="8"
+                                height=(format!("{height:.1}")) {}
                         }
                     }
                 }

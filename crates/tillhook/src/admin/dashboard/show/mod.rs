@@ -77,7 +77,9 @@ pub fn delivery_link(id: i64) -> String {
 /// One of the engine's messages as a sentence. They put commands between backticks.
 pub fn prose(message: &str) -> Markup {
     let sentence = words::sentence(&mask::secrets(message));
-    html! { @for (at, piece) in sentence.split('`').enumerate() { @if at % 2 == 1 { code { (piece) } } @else { (piece) } } }
+    html! {
+        @for (at, piece) in sentence.split('`').enumerate() { @if at % 2 == 1 { code { (piece) } } @else { (piece) } }
+    }
 }
 
 /// An id, reference or e-mail address that leads to its timeline.
@@ -96,6 +98,11 @@ pub fn term(text: &str) -> Markup {
 /// Such as "5 min ago", with the exact time on hover.
 pub fn ago(at: Timestamp, now: Timestamp) -> Markup {
     html! { time datetime=(at) title=(words::moment(at)) { (words::relative(at, now)) } }
+}
+
+/// The time of day, with the date on hover.
+pub fn clock(at: Timestamp) -> Markup {
+    html! { time datetime=(at) title=(words::moment(at)) { (at.strftime("%H:%M:%S")) } }
 }
 
 /// The exact time, and how far off it is.
