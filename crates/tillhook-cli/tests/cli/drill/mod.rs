@@ -6,8 +6,9 @@ use serde_json::Value;
 use tokio::net::TcpSocket;
 use tokio::process::Command;
 
-use crate::harness::{Folder, SECRET, Server, Setup, TOKEN, eventually, finish, tool};
+use crate::harness::{Backend, Folder, SECRET, Server, Setup, TOKEN, eventually, finish, tool};
 
+const OLD_SECRET: &str = "whsec_being_rolled_away";
 const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples");
 /// Only a failing scenario waits this long.
 const PATIENT: [&str; 4] = ["--wait", "45s", "--timeout", "45s"];
@@ -45,6 +46,46 @@ fn reserve_port() -> (TcpSocket, String) {
     socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
     let port = socket.local_addr().unwrap().port().to_string();
     (socket, port)
+}
+
+async fn tillhook_passes_every_scenario(backend: Backend) {
+    let (_reserved, port) = reserve_port();
+    let mut setup = Setup::on(backend).await;
+    setup.source += &format!("\napi_key = 'rk_test_drill'\napi_base = 'http://127.0.0.1:{port}'");
+    let server = setup.serve().await;
+
+    let mut command = drill(&setup.folder, &format!("{}/webhooks/stripe", server.url));
+    command.args(["--json", "--probe-tillhook", &server.admin_url, "--stripe-api", &port, "--old-secret", OLD_SECRET]);
+    match backend {
+        Backend::Sqlite => command
+            .env("PYTHON", tool("TILLHOOK_TEST_PYTHON"))
+            .env("LOCK", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cli/drill/lock_sqlite.py"))
+            .args(["--break", r#""$PYTHON" "$LOCK" store.db locked"#, "--mend", "rm locked"]),
+        Backend::Postgres => {
+            let name = url::Url::parse(&setup.database.location).unwrap().path()[1..].to_owned();
+            let allow = |is_up| format!(r#"psql -X "$POSTGRES" -c 'alter database {name} allow_connections {is_up}'"#);
+            let cut = format!("select pg_terminate_backend(pid, 60000) from pg_stat_activity where datname = '{name}'");
+            let stop = format!(r#"{} -c "{cut}""#, allow(false));
+            command.env("POSTGRES", tool("TILLHOOK_TEST_POSTGRES")).args(["--break", &stop, "--mend", &allow(true)])
+        }
+    };
+    let finished = finish(command.args(PATIENT), b"").await;
+
+    let (report, all) = (finished.json(), setup.folder.run("drill --list --json").await.json());
+    assert_eq!(report["passed"], all.as_array().unwrap().len(), "{}", shortfalls(&report));
+    assert_eq!(finished.code, 0);
+    let outage = report["scenarios"].as_array().unwrap().iter().find(|scenario| scenario["name"] == "outage").unwrap();
+    assert_eq!(outage["exchanges"][0]["status"], 503);
+}
+
+#[tokio::test]
+async fn tillhook_passes_every_scenario_on_sqlite() {
+    tillhook_passes_every_scenario(Backend::Sqlite).await;
+}
+
+#[tokio::test]
+async fn tillhook_passes_every_scenario_on_postgres() {
+    tillhook_passes_every_scenario(Backend::Postgres).await;
 }
 
 #[tokio::test]
