@@ -209,8 +209,9 @@ impl Exchange {
         self.detail.extend([if self.detail.is_empty() { "" } else { ", " }, more]);
     }
 
+    /// A slow error doesn't count: Stripe sends the event again either way.
     pub(crate) fn is_slow(&self) -> bool {
-        self.milliseconds >= SLOW_MILLISECONDS
+        self.answer.is_success() && self.milliseconds >= SLOW_MILLISECONDS
     }
 }
 

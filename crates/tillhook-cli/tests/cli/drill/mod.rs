@@ -75,7 +75,7 @@ async fn tillhook_passes_every_scenario(backend: Backend) {
     assert_eq!(report["passed"], all.as_array().unwrap().len(), "{}", shortfalls(&report));
     assert_eq!(finished.code, 0);
     let outage = report["scenarios"].as_array().unwrap().iter().find(|scenario| scenario["name"] == "outage").unwrap();
-    assert_eq!(outage["exchanges"][0]["status"], 503);
+    assert_eq!(outage["exchanges"][0]["status"], 503, "the outage must be a real one");
 }
 
 #[tokio::test]
