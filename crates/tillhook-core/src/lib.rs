@@ -1,4 +1,4 @@
-//! Stripe webhook signatures, envelopes and an order-independent billing ledger, with no I/O.
+#![doc = include_str!("../README.md")]
 
 pub mod secret;
 pub mod signature;

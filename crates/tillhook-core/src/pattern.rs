@@ -22,7 +22,12 @@ pub fn matches(pattern: &str, kind: &str) -> bool {
 /// Stripe's SDKs refuse a thin event where they expect a snapshot, so a thin event matches only a pattern that begins
 /// `v1.` or `v2.`.
 pub fn matches_event(pattern: &str, kind: &str, thin: bool) -> bool {
-    (!thin || pattern.starts_with("v1.") || pattern.starts_with("v2.")) && matches(pattern, kind)
+    (!thin || is_thin(pattern)) && matches(pattern, kind)
+}
+
+/// Whether a type or a pattern is one of thin events.
+pub fn is_thin(kind: &str) -> bool {
+    kind.starts_with("v1.") || kind.starts_with("v2.")
 }
 
 #[cfg(test)]

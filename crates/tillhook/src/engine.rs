@@ -6,7 +6,7 @@ use arc_swap::ArcSwap;
 use futures_util::future::try_join_all;
 use tokio::{
     sync::{Mutex, Notify, watch},
-    task::JoinSet,
+    task::{JoinHandle, JoinSet},
     time::{sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
@@ -159,6 +159,12 @@ impl Engine {
         }
         self.deliver_until(&stop).await;
         workers.join_all().await;
+    }
+
+    /// [Runs](Self::run) the engine in a task of its own. Await the handle after `stop` has fired, so that it can drain.
+    pub fn spawn(&self, stop: CancellationToken) -> JoinHandle<()> {
+        let engine = self.clone();
+        tokio::spawn(async move { engine.run(stop).await })
     }
 
     /// Applies, asks Stripe and delivers everything that is due, then returns. Tests use this in place of [`run`](Self::run).

@@ -1,4 +1,4 @@
-//! A Stripe webhook inbox, billing ledger and delivery engine.
+#![doc = include_str!("../README.md")]
 
 #[cfg(feature = "admin")]
 pub mod admin;
@@ -7,6 +7,7 @@ mod apply;
 mod clock;
 mod deliver;
 mod engine;
+pub mod fact;
 mod handler;
 mod metrics;
 pub mod operate;
@@ -21,20 +22,28 @@ mod status;
 mod store;
 pub mod stripe;
 pub mod sync;
+#[cfg(feature = "testing")]
+pub mod testing;
 mod tls;
 
 pub use alerts::{Alert, AlertKind};
 pub use clock::Clock;
 pub use engine::{Engine, EngineError};
-pub use handler::{Handler, Message, Outcome};
+pub use handler::{EventHandlers, FactHandlers, Failure, Handler, Message, Outcome};
+pub use http::HeaderMap;
+pub use jiff::Timestamp;
 pub use metrics::Point;
 pub use receive::{Answer, Rejection};
 pub use settings::{Destination, Endpoint, Filter, Mode, Settings, SettingsError, Signing, Source, Takes, Target};
 pub use status::{DeliveryCounts, DestinationState, DestinationStatus, Status};
 pub use store::{OpenError, Store, StoreError, deliveries::DeliveryState};
 pub use tillhook_core::{
-    ledger::Rules,
+    ledger::{PastDue, Rules},
     retry::Retry,
-    secret::{ApiKey, FactsSecret, SigningSecret},
+    secret::{ApiKey, FactsSecret, SecretError, SigningSecret},
 };
 pub use tokio_util::sync::CancellationToken;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/library.md")]
+struct Manual;

@@ -115,6 +115,7 @@ impl Engine {
         }
         for fact in &recorded.facts {
             tracing::debug!(id = fact.id, kind = fact.kind(), object = fact.object(), "fact recorded");
+            self.settings().log_if_unhandled(&fact.id, fact.kind(), |filter| filter.takes_fact(fact.kind()));
         }
         recorded.destinations.iter().for_each(|destination| self.wake(destination));
         recorded.askers.iter().for_each(|source| self.wake_reader(source));

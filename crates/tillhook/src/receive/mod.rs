@@ -106,11 +106,16 @@ impl Engine {
         let wanted = !test_at_live && is_wanted(settings, source, &envelope);
         let reach = if test_at_live { Reach::Nothing } else { Reach::Everything };
         let (id, kind, api_version) = (envelope.id.clone(), envelope.kind.clone(), envelope.api_version.clone());
+        let thin = envelope.thin;
         let Ok(packed) = codec::pack(body) else { return Answer::Unavailable };
         match self.inner.inbox.store(Arrival { source: source.name.clone(), envelope, reach, packed }).await {
             Some(true) => {
                 let status = if wanted { "queued" } else { "ignored" };
                 tracing::info!(source = source.name, id, kind, api_version, status, "event stored");
+                // An event that the ledger reads is handled through its facts.
+                if !ledger::reads_type(&kind) {
+                    settings.log_if_unhandled(&id, &kind, |filter| filter.takes_event(&kind, thin));
+                }
                 if wanted { Answer::Queued } else { Answer::Ignored }
             }
             Some(false) => {

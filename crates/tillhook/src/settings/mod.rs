@@ -77,10 +77,10 @@ impl Settings {
         self
     }
 
-    /// Adds a destination.
+    /// Adds a [`Destination`], [`FactHandlers`](crate::FactHandlers) or [`EventHandlers`](crate::EventHandlers).
     #[must_use]
-    pub fn destination(mut self, destination: Destination) -> Self {
-        self.destinations.push(destination);
+    pub fn destination(mut self, destination: impl Into<Destination>) -> Self {
+        self.destinations.push(destination.into());
         self
     }
 
@@ -94,6 +94,15 @@ impl Settings {
         check_names("destinations", self.destinations.iter().map(|destination| &destination.name))?;
         self.sources.iter().try_for_each(Source::check)?;
         self.destinations.iter().try_for_each(|destination| destination.check(self))
+    }
+
+    /// The default for a type that has no handler. It is a log line rather than a delivery, which would show as done and
+    /// could supersede an event that does have a handler.
+    pub(crate) fn log_if_unhandled(&self, id: &str, kind: &str, takes: impl Fn(&Filter) -> bool) {
+        let has_handlers = self.destinations.iter().any(|one| matches!(one.target, Target::Handler(_)));
+        if has_handlers && !self.destinations.iter().any(|one| takes(&one.filter)) {
+            tracing::info!(id, kind, "no handler for this type");
+        }
     }
 
     pub(crate) fn source_named(&self, name: &str) -> Option<&Source> {

@@ -1,6 +1,6 @@
 //! A Stripe account in one mode.
 
-use std::{sync::Arc, time::Duration};
+use std::{env, sync::Arc, time::Duration};
 
 use tillhook_core::secret::{ApiKey, SigningSecret};
 use url::{Host, Url};
@@ -63,6 +63,32 @@ impl Source {
         }
     }
 
+    /// A source with the secrets in `STRIPE_WEBHOOK_SECRET` (several, separated by commas), and the key in
+    /// `STRIPE_API_KEY` if that is set.
+    pub fn from_env(name: impl Into<String>, mode: Mode) -> Result<Self, SettingsError> {
+        let variable = |name: &str| env::var_os(name).map(|value| value.to_string_lossy().into_owned());
+        Self::from_variables(name.into(), mode, variable)
+    }
+
+    fn from_variables(
+        name: String,
+        mode: Mode,
+        variable: impl Fn(&str) -> Option<String>,
+    ) -> Result<Self, SettingsError> {
+        const SECRETS: &str = "STRIPE_WEBHOOK_SECRET";
+        const KEY: &str = "STRIPE_API_KEY";
+        let wrong = |name: &str, problem: String| SettingsError { key: vec![name.to_owned()], problem };
+
+        let unset = || wrong(SECRETS, "is not set; set it to the endpoint's signing secret (whsec_…)".to_owned());
+        let secrets: Result<Vec<_>, _> =
+            variable(SECRETS).ok_or_else(unset)?.split(',').map(SigningSecret::parse).collect();
+        let secrets = secrets.map_err(|error| wrong(SECRETS, error.to_string()))?;
+        // Container tools pass a variable that has no value as an empty one.
+        let key = variable(KEY).filter(|text| !text.trim().is_empty()).map(|text| ApiKey::parse(&text));
+        let api_key = key.transpose().map_err(|error| wrong(KEY, error.to_string()))?;
+        Ok(Self { api_key, ..Self::new(name, mode, secrets) })
+    }
+
     pub(crate) fn is_live(&self) -> bool {
         self.mode == Mode::Live
     }
@@ -99,5 +125,29 @@ fn is_loopback(url: &Url) -> bool {
         Some(Host::Ipv4(address)) => address.is_loopback(),
         Some(Host::Ipv6(address)) => address.is_loopback(),
         host => host == Some(Host::Domain("localhost")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn variables_are_read_and_a_mistake_names_its_variable_but_not_its_value() {
+        let read = |secrets: Option<&str>, key: Option<&str>| {
+            let variable = |name: &str| if name == "STRIPE_API_KEY" { key } else { secrets }.map(str::to_owned);
+            let source = Source::from_variables("stripe".to_owned(), Mode::Test, variable);
+            source.map(|source| (source.secrets.len(), source.api_key.is_some())).map_err(|error| error.to_string())
+        };
+        assert_eq!(read(Some("whsec_one, whsec_two\r\n"), Some("")), Ok((2, false)));
+        assert_eq!(read(Some("whsec_one"), Some("rk_test_hidden")), Ok((1, true)));
+        for (secrets, key, start) in [
+            (None, None, "STRIPE_WEBHOOK_SECRET: is not set"),
+            (Some("sk_test_hidden"), None, "STRIPE_WEBHOOK_SECRET: is an API key"),
+            (Some("whsec_one"), Some("pk_test_hidden"), "STRIPE_API_KEY: is a publishable key"),
+        ] {
+            let error = read(secrets, key).unwrap_err();
+            assert!(error.starts_with(start) && !error.contains("hidden"), "{error}");
+        }
     }
 }

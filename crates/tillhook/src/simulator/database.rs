@@ -25,7 +25,7 @@ pub(super) struct Database {
 impl Database {
     pub fn in_memory() -> Self {
         let tables = "SELECT name FROM sqlite_schema WHERE type = 'table'";
-        Self { driver: Arc::new(Memory::new()), tables, _server: None }
+        Self { driver: Arc::new(Memory::open().unwrap()), tables, _server: None }
     }
 
     pub fn on_postgres() -> Self {

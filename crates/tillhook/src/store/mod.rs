@@ -30,7 +30,7 @@ use std::{any::Any, panic::AssertUnwindSafe, sync::Arc};
 use driver::{Access, Driver, Job, Tx};
 pub use error::{OpenError, StoreError};
 use futures_util::FutureExt;
-#[cfg(all(test, feature = "postgres", feature = "sqlite"))]
+#[cfg(feature = "testing")]
 pub(crate) use sqlite::memory::Memory;
 
 use crate::clock::Clock;

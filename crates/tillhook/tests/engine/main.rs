@@ -12,6 +12,7 @@ mod dashboard;
 mod handlers;
 mod instances;
 mod lanes;
+mod library;
 mod metrics;
 mod opening;
 mod outages;

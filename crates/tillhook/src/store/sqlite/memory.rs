@@ -1,11 +1,15 @@
-//! The real statements and transactions on a database in memory, with no thread of its own, for the simulator.
+//! The real statements and transactions on a database in memory, with no thread of its own, for tests.
 
-use std::{future::ready, sync::Arc};
+use std::{
+    future::ready,
+    sync::{Arc, Mutex, PoisonError},
+};
 
 use futures_util::future::BoxFuture;
 
 use super::connection::Handle;
 use crate::store::{
+    OpenError, StoreError,
     driver::{Access, Driver, Job, Output},
     migrate,
 };
@@ -13,21 +17,24 @@ use crate::store::{
 /// Far more than the store has statements.
 const CACHED_STATEMENTS: usize = 512;
 
-pub(crate) struct Memory(Arc<Handle>);
+/// The lock is held for a whole transaction.
+pub(crate) struct Memory(Mutex<Arc<Handle>>);
 
 impl Memory {
-    pub fn new() -> Self {
-        let connection = rusqlite::Connection::open_in_memory().unwrap();
+    pub fn open() -> Result<Self, OpenError> {
+        let connection = rusqlite::Connection::open_in_memory().map_err(StoreError::from)?;
         connection.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
-        connection.execute_batch("PRAGMA temp_store = MEMORY").unwrap();
-        migrate::steps_after(0).unwrap().iter().for_each(|step| connection.execute_batch(step).unwrap());
-        Self(Handle::new(connection))
+        for step in ["PRAGMA temp_store = MEMORY"].iter().chain(migrate::steps_after(0)?) {
+            connection.execute_batch(step).map_err(StoreError::from)?;
+        }
+        Ok(Self(Mutex::new(Handle::new(connection))))
     }
 
     fn run(&self, job: Job) -> Output {
-        self.0.command("BEGIN")?;
-        let output = self.0.run(job);
-        self.0.command(if output.is_ok() { "COMMIT" } else { "ROLLBACK" })?;
+        let handle = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        handle.command("BEGIN")?;
+        let output = handle.run(job);
+        handle.command(if output.is_ok() { "COMMIT" } else { "ROLLBACK" })?;
         output
     }
 }

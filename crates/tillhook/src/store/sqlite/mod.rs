@@ -2,8 +2,7 @@
 
 mod connection;
 mod file;
-#[cfg(test)]
-#[cfg(feature = "postgres")]
+#[cfg(feature = "testing")]
 pub(super) mod memory;
 mod writer;
 

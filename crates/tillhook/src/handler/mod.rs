@@ -1,9 +1,18 @@
 //! Functions in this process as destinations.
 
+mod events;
+mod facts;
+mod failure;
+mod routes;
+
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
+pub use events::EventHandlers;
+pub use facts::FactHandlers;
+pub use failure::Failure;
 use futures_util::future::BoxFuture;
+use serde::{Deserialize, de::DeserializeOwned};
 
 /// An event or a fact on its way to a handler.
 #[derive(Clone, Debug)]
@@ -21,6 +30,26 @@ pub struct Message {
     pub superseded: bool,
 }
 
+impl Message {
+    /// Reads the whole body as a `T`: a struct of your own, a Stripe library's event, or a `serde_json::Value`.
+    pub fn json<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
+        serde_json::from_slice(&self.body)
+    }
+
+    /// Reads a snapshot event's `data.object` as a `T`.
+    pub fn object<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
+        #[derive(Deserialize)]
+        struct Event<T> {
+            data: Data<T>,
+        }
+        #[derive(Deserialize)]
+        struct Data<T> {
+            object: T,
+        }
+        self.json::<Event<T>>().map(|event| event.data.object)
+    }
+}
+
 /// How an attempt went.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
@@ -35,6 +64,8 @@ pub enum Outcome {
 }
 
 /// An async function that takes deliveries. A panic in it is a failed attempt.
+///
+/// [`FactHandlers`] and [`EventHandlers`] make one from a function for each type.
 #[derive(Clone)]
 pub struct Handler(Arc<dyn Fn(Message) -> BoxFuture<'static, Outcome> + Send + Sync>);
 
