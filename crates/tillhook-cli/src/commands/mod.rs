@@ -13,6 +13,7 @@ mod drill;
 mod events;
 mod filters;
 mod init;
+mod manpages;
 mod pause;
 mod replay;
 mod retire;
@@ -77,6 +78,8 @@ enum Command {
     Retire(retire::Args),
     /// Print completions for a shell
     Completions(completions::Args),
+    /// Write a man page for each command
+    Manpages(manpages::Args),
 }
 
 impl Cli {
@@ -101,6 +104,7 @@ impl Cli {
             Command::Resume(args) => pause::run(false, args, file).await,
             Command::Retire(args) => retire::run(args, file).await,
             Command::Completions(args) => completions::run(args),
+            Command::Manpages(args) => manpages::run(args),
         }
     }
 }

@@ -1,0 +1,59 @@
+name: Release
+
+on:
+  push:
+    tags: ["v*"]
+
+permissions:
+  contents: read
+
+jobs:
+  build:
+    strategy:
+      matrix:
+        include:
+          # The oldest Ubuntu on offer, since a binary needs at least the glibc that it was built with.
+          - { runner: ubuntu-22.04, platform: linux-x86_64 }
+          - { runner: ubuntu-22.04-arm, platform: linux-aarch64 }
+          - { runner: macos-15-intel, platform: macos-x86_64 }
+          - { runner: macos-15, platform: macos-aarch64 }
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 45
+    env:
+      NAME: tillhook-${{ github.ref_name }}-${{ matrix.platform }}
+    steps:
+      - uses: actions/checkout@v5
+      - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
+      - run: cargo build --release --locked -p tillhook-cli
+      - name: Check the version against the tag, and try the binary
+        run: |
+          test "$(target/release/tillhook --version)" = "tillhook ${GITHUB_REF_NAME#v}"
+          packaging/try-binary target/release/tillhook
+      - name: Make the archive
+        run: |
+          mkdir dist "$NAME"
+          cp -R target/release/tillhook LICENSE README.md CHANGELOG.md docs "$NAME"
+          tar -czf "dist/$NAME.tar.gz" "$NAME"
+      - if: runner.os == 'Linux'
+        run: packaging/build-deb target/release/tillhook dist
+      - uses: actions/upload-artifact@v4
+        with:
+          name: ${{ matrix.platform }}
+          path: dist
+
+  draft:
+    needs: build
+    runs-on: ubuntu-24.04
+    permissions:
+      contents: write
+    steps:
+      - uses: actions/download-artifact@v5
+        with:
+          merge-multiple: true
+      - name: Draft the release
+        env:
+          GH_TOKEN: ${{ github.token }}
+          GH_REPO: ${{ github.repository }}
+        run: |
+          sha256sum tillhook* >SHA256SUMS
+          gh release create "$GITHUB_REF_NAME" --draft --verify-tag --notes "See CHANGELOG.md." tillhook* SHA256SUMS

@@ -1,0 +1,46 @@
+# tillhook on PostgreSQL. Put the variables in a .env file beside this one; docs/install.md lists them.
+services:
+  tillhook:
+    build: .
+    restart: unless-stopped
+    depends_on:
+      postgres:
+        condition: service_healthy
+    environment:
+      TILLHOOK_MODE: ${TILLHOOK_MODE:?live or test}
+      STRIPE_WEBHOOK_SECRET: ${STRIPE_WEBHOOK_SECRET:?the signing secret of the endpoint}
+      TILLHOOK_ADMIN_TOKEN: ${TILLHOOK_ADMIN_TOKEN:?use openssl rand -hex 32}
+      TILLHOOK_DATABASE: postgres://tillhook:${POSTGRES_PASSWORD:?use openssl rand -hex 32}@postgres/tillhook
+      # Passed on only if they are set.
+      STRIPE_API_KEY:
+      TILLHOOK_ALERT_URL:
+      TILLHOOK_FACTS:
+      TILLHOOK_FACTS_SECRET:
+      TILLHOOK_FORWARD:
+      TILLHOOK_READ_TOKEN:
+    ports:
+      - 127.0.0.1:8455:8455 # For your HTTPS proxy.
+      - 127.0.0.1:8456:8456 # The dashboard and the API.
+    extra_hosts:
+      - host.docker.internal:host-gateway
+    stop_grace_period: 15s
+    read_only: true
+    cap_drop: [ALL]
+    security_opt: ["no-new-privileges:true"]
+
+  postgres:
+    image: postgres:17
+    restart: unless-stopped
+    environment:
+      POSTGRES_USER: tillhook
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?use openssl rand -hex 32}
+    healthcheck:
+      # Over TCP, which the image's first, temporary server doesn't listen on.
+      test: [CMD, pg_isready, --host=127.0.0.1, --username=tillhook]
+      interval: 2s
+      retries: 30
+    volumes:
+      - postgres:/var/lib/postgresql/data
+
+volumes:
+  postgres:
