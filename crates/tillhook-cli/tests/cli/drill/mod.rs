@@ -40,7 +40,7 @@ fn shortfalls(report: &Value) -> String {
 
 /// A port that is refused, and that no other test can be given, for as long as the socket lives. Like every listener
 /// here it sets `SO_REUSEADDR`, so a program that is told the port can still listen on it.
-fn reserve_port() -> (TcpSocket, String) {
+pub fn reserve_port() -> (TcpSocket, String) {
     let socket = TcpSocket::new_v4().unwrap();
     socket.set_reuseaddr(true).unwrap();
     socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
@@ -103,7 +103,7 @@ async fn without_a_key_tillhook_passes_all_that_need_none() {
     assert_eq!(shortfalls(&report), "null");
 }
 
-async fn start_handler(program: &str, file: &str) -> Server {
+pub async fn start_handler(program: &str, file: &str) -> Server {
     let mut command = Command::new(program);
     let mut handler =
         Server::spawn(command.arg(format!("{EXAMPLES}/{file}")).env("PORT", "0").env("STRIPE_WEBHOOK_SECRET", SECRET));
