@@ -61,6 +61,9 @@ async fn stripes_python_sdk_lists_pages_and_retrieves() {
             subscription.with(&format!("items.data.{n}"), item).with(&format!("items.data.{n}.id"), format!("si_{n}"));
     }
     stripe.put(subscription.object());
+    let entitlement = |n| json!({"id": format!("ent_{n}"), "object": "entitlements.active_entitlement", "lookup_key": format!("f{n}")});
+    let summary = story.sample("entitlements.active_entitlement_summary.updated").unwrap();
+    stripe.put(summary.with("entitlements.data", (0..12).map(entitlement).collect::<Value>()).object());
     stripe.add_subscribers(250);
     stripe.add_webhook_endpoint("https://shop.example.com/hook", &["*"]);
     stripe.add_event_destination("https://shop.example.com/thin", &["v1.invoice.paid"]);
@@ -90,7 +93,11 @@ async fn stripes_python_sdk_lists_pages_and_retrieves() {
         "items": 12,
         "account": ACCOUNT_ID,
         "endpoints": ["https://shop.example.com/hook"],
-        "destinations": ["thin"],
+        "destinations": ["https://shop.example.com/thin"],
+        "features": ["f0"],
+        "entitled": 12,
+        "complete": [story.session],
+        "line_items": 1,
         "missing": "resource_missing",
     });
     assert_eq!(serde_json::from_slice::<Value>(&output.stdout).unwrap(), expected);

@@ -23,6 +23,10 @@ def main(base: str, key: str, session_id: str, subscription_id: str, thin_id: st
     subscription = v1.subscriptions.retrieve(subscription_id)
     items = v1.subscription_items.list({"subscription": subscription_id, "limit": 5})
 
+    entitled = v1.entitlements.active_entitlements.list({"customer": session.customer.id, "limit": 5})
+    complete = v1.checkout.sessions.list({"status": "complete", "created": {"gte": 0, "lt": session.created + 1}})
+    destinations = client.v2.core.event_destinations.list({"include": ["webhook_endpoint.url"]})
+
     missing = None
     try:
         v1.invoices.retrieve("in_missing")
@@ -48,7 +52,11 @@ def main(base: str, key: str, session_id: str, subscription_id: str, thin_id: st
         "items": len(list(items.auto_paging_iter())),
         "account": v1.accounts.retrieve_current().id,
         "endpoints": [endpoint.url for endpoint in v1.webhook_endpoints.list().data],
-        "destinations": [each.event_payload for each in client.v2.core.event_destinations.list().data],
+        "destinations": [each.webhook_endpoint and each.webhook_endpoint.url for each in destinations.data],
+        "features": [each.lookup_key for each in v1.entitlements.features.list({"limit": 1}).data],
+        "entitled": len(list(entitled.auto_paging_iter())),
+        "complete": [each.id for each in complete.data],
+        "line_items": len(v1.checkout.sessions.line_items.list(session_id, {"limit": 100}).data),
         "missing": missing,
     }
     json.dump(found, sys.stdout)

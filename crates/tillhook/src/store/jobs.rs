@@ -119,8 +119,9 @@ pub(super) async fn plan(tx: &Tx, settings: &Settings, now: Millis) -> Result<()
         let Some(source) = settings.source_named(&identity.source) else { continue };
         let first_start = "UPDATE sources SET has_served = 1, first_started_at = ?2 WHERE name = ?1 AND has_served = 0
                            RETURNING has_served";
-        if tx.first::<bool>(first_start, &params![&source.name, now]).await?.is_some() {
-            // What commands did before it is out of date: nothing has followed the account since.
+        let is_first_start = tx.first::<bool>(first_start, &params![&source.name, now]).await?.is_some();
+        // What commands did before a first start is out of date, and without a key no job can end.
+        if is_first_start || !source.can_read() {
             tx.execute("DELETE FROM jobs WHERE source = ?1", &params![&source.name])?;
             tx.execute("DELETE FROM found WHERE source = ?1", &params![&source.name])?;
         }

@@ -18,7 +18,7 @@ use crate::{
     store::{
         driver::Access,
         found,
-        jobs::{self, JobLease, JobRow, Task},
+        jobs::{self, JobKey, JobLease, JobRow, Task},
     },
 };
 
@@ -26,6 +26,8 @@ use crate::{
 const APPLIED_POLL: Millis = 200;
 /// Allows for Stripe's clock being behind ours, in seconds.
 const CLOCK_SLACK: i64 = 60;
+/// How long a failed sync keeps its place, in seconds.
+const RESUMABLE_FOR: i64 = 86_400;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -71,6 +73,20 @@ impl Engine {
     /// How the latest sync that was asked for stands, if there was one.
     pub async fn sync_progress(&self, scope: &Scope) -> Result<Option<SyncProgress>, RequestError> {
         Ok(self.job_row(scope, Task::Sync).await?.as_ref().map(progress).transpose()?)
+    }
+
+    /// Drops what a failed sync has found once nobody is likely to resume it, since events hold personal data.
+    pub(super) async fn expire_failed_sync(&self, key: JobKey) -> Result<(), StoreError> {
+        let expiring = self.inner.store.transact(Access::Exclusive, async move |tx| {
+            let Some(row) = jobs::read(&tx, &key).await?.filter(|row| row.due_at.is_none()) else { return Ok(()) };
+            let manual: Manual = state_of(&row)?;
+            if manual.is_done || tx.now().await? / 1000 < manual.listed_at + RESUMABLE_FOR {
+                return Ok(());
+            }
+            found::forget(&tx, &key)?;
+            jobs::write(&tx, &key, &JobRow { error: row.error, ..row_of(&Manual { is_done: true, ..manual }, None)? })
+        });
+        expiring.await
     }
 
     pub(super) async fn step_sync(&self, link: &Link, lease: &JobLease) -> Result<(), StepError> {

@@ -80,6 +80,7 @@ impl Engine {
             self.report_endpoints(&key.source, senders.disabled().chain(connected.disabled()).next()).await?;
             self.watch_accounts(lease, received.accounts).await?;
         }
+        self.expire_failed_sync(JobKey { task: Task::Sync, ..key.clone() }).await?;
         let oldest_kept = now - RETENTION;
         let checked_to = watch.checked_to.get_or_insert([first_start.max(oldest_kept); 2]);
         if let Some(&last) = checked_to.iter().max().filter(|last| **last < oldest_kept) {

@@ -84,6 +84,17 @@ on_every_store! {
         assert_eq!(cursors[..4], [false, true, true, true]);
     }
 
+    async fn a_failed_sync_is_forgotten_after_a_day(backend) {
+        let keyed = Keyed::subscribed(backend, &["*"]).await;
+        keyed.miss(101);
+        keyed.stripe.script(Script::on(EVENTS));
+        keyed.stripe.script(Script::on(EVENTS).error(401));
+        assert_eq!(keyed.sync(SyncOptions::default()).await.missing, 100);
+        keyed.wait(DAY).await;
+        let again = keyed.sync(SyncOptions::default()).await;
+        assert_eq!((again.listed, again.missing, keyed.app.accepted().len()), (101, 0, 101));
+    }
+
     async fn history_goes_only_into_the_ledger_unless_it_is_asked_for(backend) {
         let keyed = Keyed::subscribed(backend, &["*"]).await;
         let (old, older) = (keyed.story().at(keyed.now() - DAY), keyed.story().at(keyed.now() - 3 * DAY));
