@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Serialize, de::DeserializeOwned};
 use tillhook_core::retry::Retry;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::{LEASE, Link, in_time};
@@ -43,7 +43,7 @@ impl Engine {
     pub(super) async fn run_jobs_until(&self, link: &Link, stop: &CancellationToken) {
         let mut trouble = Trouble::new("sync");
         while !stop.is_cancelled() {
-            let began = std::time::Instant::now();
+            let began = Instant::now();
             let rest = match trouble.watch(self.step_job(link, stop).await) {
                 Ok(true) => self.inner.pacer.rest_after(&self.inner.inbox, began.elapsed()),
                 Ok(false) => POLL,
@@ -51,6 +51,7 @@ impl Engine {
             };
             if !rest.is_zero() {
                 tokio::select! {
+                    biased;
                     () = sleep(rest) => {}
                     () = link.job_due.notified() => {}
                     () = stop.cancelled() => {}

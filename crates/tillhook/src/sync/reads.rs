@@ -54,6 +54,7 @@ impl Engine {
             }
             let rest = Some(duration(link.client.held_for())).filter(|held| !held.is_zero()).unwrap_or(POLL);
             tokio::select! {
+                biased;
                 Some(settled) = flying.join_next() => {
                     // A read that can't be settled is due again when its lease ends.
                     let settled = settled.map_err(StoreError::data).flatten();
