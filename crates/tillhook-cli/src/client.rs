@@ -39,6 +39,11 @@ pub struct Client {
 pub struct Away(String);
 
 impl Remote {
+    /// Whether a person named the server, so that no other way will do.
+    pub fn is_given(&self) -> bool {
+        self.admin_url.is_some() || std::env::var("TILLHOOK_ADMIN_URL").is_ok_and(|url| !url.trim().is_empty())
+    }
+
     /// Finds the address and the token. Nothing is sent yet.
     pub fn client(&self, file: Option<&Path>) -> anyhow::Result<Client> {
         let config = Config::load(file, &Flags::default(), Purpose::Local)?;

@@ -65,7 +65,7 @@ fn state(text: &str) -> Result<DeliveryState, String> {
 }
 
 /// A time with no offset is in UTC, as the commands print it.
-fn time(text: &str) -> value::Parsed<Timestamp> {
+pub fn time(text: &str) -> value::Parsed<Timestamp> {
     let text = text.trim();
     let ago = || Timestamp::now().checked_sub(value::duration(text).ok()?).ok();
     let civil = || TimeZone::UTC.to_timestamp(text.parse().ok()?).ok();

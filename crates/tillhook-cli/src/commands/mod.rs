@@ -12,7 +12,9 @@ mod dev;
 mod drill;
 mod events;
 mod filters;
+mod import;
 mod init;
+mod job;
 mod manpages;
 mod pause;
 mod replay;
@@ -24,6 +26,7 @@ mod serve;
 mod sign;
 mod signing;
 mod status;
+mod sync;
 mod verify;
 
 use std::path::PathBuf;
@@ -76,6 +79,10 @@ enum Command {
     Resume(pause::Args),
     /// Forget a destination that has left the config
     Retire(retire::Args),
+    /// Recover events that never arrived, from Stripe's list of them
+    Sync(sync::Args),
+    /// Load existing subscriptions from Stripe into the ledger
+    Import(import::Args),
     /// Print completions for a shell
     Completions(completions::Args),
     /// Write a man page for each command
@@ -103,6 +110,8 @@ impl Cli {
             Command::Pause(args) => pause::run(true, args, file).await,
             Command::Resume(args) => pause::run(false, args, file).await,
             Command::Retire(args) => retire::run(args, file).await,
+            Command::Sync(args) => sync::run(args, file).await,
+            Command::Import(args) => import::run(args, file).await,
             Command::Completions(args) => completions::run(args),
             Command::Manpages(args) => manpages::run(args),
         }

@@ -17,3 +17,5 @@ mod payloads;
 mod readme;
 mod sdk;
 mod signals;
+mod stripe_cli;
+mod syncing;

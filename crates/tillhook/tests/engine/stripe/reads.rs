@@ -249,6 +249,19 @@ async fn the_rest_of_a_cut_list_is_read() {
 }
 
 #[tokio::test]
+async fn a_paid_invoice_waits_for_the_lines_that_its_event_left_out() {
+    let keyed = Keyed::new(Backend::Sqlite).await;
+    let event = keyed.story().sample("invoice.paid").unwrap();
+    let (mut lines, end) = (entries(event.get("data.object.lines.data.0"), 150), keyed.now() + 400 * DAY);
+    lines[149]["period"]["end"] = end.into();
+    keyed.stripe.record(&event.clone().with("lines.data", lines.clone()));
+    keyed.deliver(&event.with("lines.data", &lines[..10]).with("lines.has_more", true)).await;
+    keyed.wait(2).await;
+    let ends: Vec<_> = keyed.told("subscription.paid").iter().map(|it| it["period_end"].clone()).collect();
+    assert_eq!(ends, [json!(jiff::Timestamp::from_second(end).unwrap())]);
+}
+
+#[tokio::test]
 async fn reread_always_believes_stripe_and_not_the_event() {
     let keyed = Keyed::unstarted(Backend::Sqlite, |settings| settings.sources[0].reread_always = true).await;
     keyed.settle().await;

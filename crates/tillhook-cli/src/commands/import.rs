@@ -1,0 +1,60 @@
+//! `tillhook import`
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use indicatif::{ProgressBar, ProgressStyle};
+use tillhook::Engine;
+use tillhook::query::{RequestError, Scope};
+use tillhook::sync::{ImportProgress, Standing};
+
+use super::describe::counted;
+use super::job::{self, Job, Target};
+use crate::output::Escaped;
+
+pub type Args = Target;
+
+pub async fn run(target: Args, file: Option<&Path>) -> anyhow::Result<ExitCode> {
+    job::run(Import, target, file).await
+}
+
+struct Import;
+
+impl Job for Import {
+    const NAME: &str = "import";
+    type Progress = ImportProgress;
+
+    fn parameters(&self) -> Vec<(&'static str, String)> {
+        Vec::new()
+    }
+
+    async fn start(&self, engine: &Engine, scope: &Scope) -> Result<ImportProgress, RequestError> {
+        engine.start_import(scope).await
+    }
+
+    async fn look(engine: &Engine, scope: &Scope) -> Result<Option<ImportProgress>, RequestError> {
+        engine.import_progress(scope).await
+    }
+
+    fn standing(progress: &ImportProgress) -> &Standing {
+        &progress.standing
+    }
+
+    /// Stripe doesn't say how long a list is, so there is a count in place of a bar.
+    fn draw(progress: &ImportProgress, bar: &ProgressBar) -> anyhow::Result<()> {
+        let (count, what) = match progress.sessions {
+            0 => (progress.subscriptions, "subscriptions loaded"),
+            sessions => (sessions, "sessions searched for references"),
+        };
+        bar.set_style(ProgressStyle::with_template("{spinner} {elapsed} {human_pos} {prefix} {wide_msg}")?);
+        bar.set_prefix(what);
+        bar.set_position(count);
+        bar.tick();
+        Ok(())
+    }
+
+    fn summary(progress: &ImportProgress) -> String {
+        let loaded = format!("Loaded {}.", counted(progress.subscriptions, "subscription", "subscriptions"));
+        progress.warnings.iter().fold(loaded, |text, warning| format!("{text}\nwarning: {}", Escaped(warning)))
+    }
+}
