@@ -28,7 +28,7 @@ pub(crate) async fn scan(tx: &Tx, filter: &DeliveryFilter) -> Result<Scan, Store
         );
         scan.by_messages(&lead, &DELIVERIES);
     }
-    by_term(&mut scan, filter.customer.as_deref(), &DELIVERIES);
+    by_term(tx, &mut scan, filter.customer.as_deref(), &DELIVERIES).await?;
     if let Some(state) = filter.state {
         let name = format!("'{}'", state.as_str());
         match state {

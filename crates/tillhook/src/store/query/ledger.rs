@@ -48,12 +48,12 @@ pub(crate) async fn find(
         scan.test_equal("status", filter.status.as_deref());
         return scan.walk(tx, walk).await;
     }
-    let mut parts = Vec::new();
-    for status in statuses(tx, kind, filter).await? {
+    let (statuses, mut parts) = (statuses(tx, kind, filter).await?, Vec::new());
+    for status in &statuses {
         let (kind, mut scan) = start();
-        let status = scan.text(&status);
+        let status = scan.text(status);
         scan.by_index("kind", &kind, &format!("status = {status}"));
-        parts.push(scan.walk(tx, walk).await?);
+        parts.push(scan.walk(tx, walk.shared_by(statuses.len() - parts.len())).await?);
     }
     Ok(scan::merge(parts, walk.limit))
 }

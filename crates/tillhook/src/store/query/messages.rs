@@ -14,6 +14,8 @@ use crate::{
 
 /// A larger packed body isn't loaded with others, which bounds a page's memory. Nearly all are under 2 KB.
 const LISTED_BODY_BYTES: usize = 64 << 10;
+/// With more mentions than this, a term is quicker to test for row by row than its messages are to fetch and sort.
+const MOST_SORTED: usize = 1000;
 /// What precedes an object's id in `history`, for the facts that have revisions.
 pub(super) const FACT_TOPICS: [&str; 4] = ["order:", "access:", "refund:", "dispute:"];
 
@@ -32,7 +34,7 @@ pub(crate) async fn event_scan(tx: &Tx, filter: &EventFilter) -> Result<Scan, St
     if let Some(object) = filter.object.as_deref().map(|id| scan.text(id)) {
         scan.by_messages(&format!("SELECT message FROM history WHERE object = {object}"), &EVENTS);
     }
-    by_term(&mut scan, filter.customer.as_deref(), &EVENTS);
+    by_term(tx, &mut scan, filter.customer.as_deref(), &EVENTS).await?;
     if filter.flagged {
         let first_flag = "code = (SELECT min(code) FROM flags other WHERE other.event = flags.event)";
         scan.by_messages(&format!("SELECT event AS message FROM flags WHERE {first_flag}"), &EVENTS);
@@ -54,10 +56,10 @@ pub(crate) async fn fact_scan(tx: &Tx, filter: &FactFilter) -> Result<Scan, Stor
     }
     if let Some(object) = &filter.object {
         let object = super::ledger::order_id(tx, object).await?.unwrap_or_else(|| object.clone());
-        by_term(&mut scan, Some(&object), &FACTS);
+        by_term(tx, &mut scan, Some(&object), &FACTS).await?;
         scan.test_equal("f.object", Some(&object));
     }
-    by_term(&mut scan, filter.customer.as_deref(), &FACTS);
+    by_term(tx, &mut scan, filter.customer.as_deref(), &FACTS).await?;
     scan.test_equal("f.source", filter.source.as_deref());
     scan.test_equal("f.account", filter.account.as_deref().map(stored_account));
     scan.test_pattern("f.kind", filter.kind.as_deref());
@@ -66,16 +68,21 @@ pub(crate) async fn fact_scan(tx: &Tx, filter: &FactFilter) -> Result<Scan, Stor
 }
 
 /// Narrows a scan to the messages of an object or a lane, each once.
-pub(super) fn by_term(scan: &mut Scan, term: Option<&str>, link: &Link) {
-    let Some(term) = term else { return };
+pub(super) async fn by_term(tx: &Tx, scan: &mut Scan, term: Option<&str>, link: &Link) -> Result<(), StoreError> {
+    let Some(term) = term else { return Ok(()) };
+    let sql = "SELECT 1 FROM mentions WHERE term = ?1 ORDER BY message LIMIT 1 OFFSET ?2";
+    let is_common = tx.first::<i64>(sql, &params![term, MOST_SORTED]).await?.is_some();
     let topics = FACT_TOPICS.map(|topic| scan.text(&format!("{topic}{term}"))).join(", ");
     let term = scan.text(term);
-    let lead = format!(
-        "SELECT message FROM mentions WHERE term = {term} UNION ALL
-         SELECT message FROM history WHERE object IN ({term}, {topics})
-             AND (SELECT 1 FROM mentions m WHERE m.term = {term} AND m.message = history.message) IS NULL"
-    );
-    scan.by_messages(&lead, link);
+    let own = format!("SELECT message FROM history WHERE object IN ({term}, {topics})");
+    let mention = |message| format!("(SELECT 1 FROM mentions m WHERE m.term = {term} AND m.message = {message})");
+    if is_common {
+        scan.test(format!("({} = 1 OR {} IN ({own}))", mention(link.message), link.message));
+    } else {
+        let mentions = format!("SELECT message FROM mentions WHERE term = {term}");
+        scan.by_messages(&format!("{mentions} UNION ALL {own} AND {} IS NULL", mention("history.message")), link);
+    }
+    Ok(())
 }
 
 /// An event with what apply noted about it.

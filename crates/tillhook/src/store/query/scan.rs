@@ -61,6 +61,12 @@ impl Walk {
     pub fn oldest_first(past: i64, limit: usize) -> Self {
         Self { oldest_first: true, ..Self::newest_first(Some(past), limit) }
     }
+
+    /// The walk for the next of `left` scans that share its time. A merge gets only as far as its slowest part.
+    pub fn shared_by(self, left: usize) -> Self {
+        let now = Instant::now();
+        Self { deadline: now + self.deadline.saturating_duration_since(now) / left.max(1) as u32, ..self }
+    }
 }
 
 /// The keys that a walk found.

@@ -67,7 +67,7 @@ on_every_store! {
         }
         api.database.execute(&format!(
             "{} INSERT INTO events (seq, id, source, account, kind, created, received_at, thin, reach)
-             SELECT 100 + n, 'evt_' || n, 'stripe', '', 'later', 1, {}, 0, 1 FROM numbers;
+             SELECT 1000 + n, 'evt_' || n, 'stripe', '', 'later', 1, {}, 0, 1 FROM numbers;
              INSERT INTO mentions (term, message) SELECT '{}', seq FROM events WHERE kind = 'later'",
             numbers(1_000), api.clock.now().as_millisecond() + 1, story.customer
         )).await;
@@ -75,5 +75,12 @@ on_every_store! {
         assert_eq!((kinds(&timeline).len(), &timeline["truncated"]), (200, &Value::Bool(true)));
         assert_eq!(kinds(&timeline)[..5], whole);
         assert_eq!(timeline["entries"][199]["subject"]["event"]["id"], "evt_1000");
+
+        api.tell(&story, &["customer.updated"]).await;
+        api.tell(&Story::fresh(), PURCHASE).await;
+        for (list, count) in [("events", 1_004), ("facts", 2), ("deliveries", 6)] {
+            let found = api.all(&format!("/v1/{list}?customer={}&limit=500", story.customer), "id").await;
+            assert_eq!(found.len(), count, "the lists reach all of its {list}");
+        }
     }
 }
