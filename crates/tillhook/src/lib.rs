@@ -1,4 +1,8 @@
 #![doc = include_str!("../README.md")]
+#![cfg_attr(
+    not(any(feature = "postgres", feature = "sqlite")),
+    allow(dead_code, unreachable_code, unused_variables, reason = "with no driver, nothing runs a statement")
+)]
 
 #[cfg(feature = "admin")]
 pub mod admin;
