@@ -120,6 +120,12 @@ const SIGN_OFF: &str = "UPDATE filters SET seen_at = 0 WHERE instance = ?1";
 /// A destination that no instance has any more keeps its last filters, and so goes on being owed, until it is retired.
 fn write_filters(tx: &Tx, instance: i64, settings: &Settings, now: Millis, shared: bool) -> Result<(), StoreError> {
     if shared {
+        // An instance that has missed a heartbeat itself can't tell the others' silence from the database's absence.
+        tx.execute(
+            "UPDATE filters SET seen_at = ?2 WHERE seen_at > 0
+                 AND destination IN (SELECT destination FROM filters WHERE instance = ?1 AND seen_at BETWEEN 1 AND ?3)",
+            &params![instance, now, now - HEARTBEAT_MS * 3 / 2],
+        )?;
         tx.execute(SIGN_OFF, &params![instance])?;
     } else {
         tx.execute("UPDATE filters SET seen_at = 0", &[])?;

@@ -57,6 +57,16 @@ on_every_store! { shared:
         assert_eq!(new.counts("app").await, [0; 4]);
     }
 
+    async fn no_filter_lapses_because_the_database_was_away(backend) {
+        let narrow = Rig::with(backend, |settings| settings.destinations[0].filter.takes = Takes::events(["invoice.*"])).await;
+        let _wide = narrow.beside(|settings| settings.destinations[0].filter.takes = Takes::events(["*"])).await;
+        // Neither is heard from for a minute, and the narrow one is back first.
+        narrow.clock.advance(seconds(60));
+        narrow.reconfigure(|_| {}).await;
+        narrow.deliver(&any_event()).await;
+        assert_eq!(narrow.counts("app").await, [0, 1, 0, 0]);
+    }
+
     async fn no_commit_is_asynchronous_whatever_the_servers_default(backend) {
         let rig = Rig::new(backend).await;
         let insist = "DO $$ BEGIN ASSERT current_setting('synchronous_commit') = 'off'; END $$;
