@@ -16,6 +16,8 @@ use std::time::Duration;
 use clap::Parser;
 use tillhook::{EngineError, OpenError};
 
+/// Beyond this the one stream of commits is the limit, and more threads only take memory.
+const MAX_THREADS: usize = 8;
 /// How long a blocked name look-up or write may hold up the exit.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -36,7 +38,9 @@ fn main() -> ExitCode {
 fn run() -> anyhow::Result<ExitCode> {
     let cli = commands::Cli::parse();
     tls::install();
-    let runtime = tokio::runtime::Runtime::new()?;
+    // One core is left for the database's writes. On two cores, a second thread here costs more in hand-overs than it adds.
+    let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get() - 1).clamp(1, MAX_THREADS);
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
     let outcome = runtime.block_on(cli.run());
     runtime.shutdown_timeout(EXIT_TIMEOUT);
     outcome

@@ -22,13 +22,16 @@ pub(crate) struct Pacer {
 }
 
 impl Pacer {
-    /// How long a worker should rest after a step that took `work`.
-    pub fn rest_after(&self, inbox: &Inbox, work: Duration) -> Duration {
+    pub fn is_flooded(&self, inbox: &Inbox) -> bool {
         let mut flooded_at = self.flooded_at.lock().unwrap_or_else(PoisonError::into_inner);
         if inbox.take_flooded() {
             *flooded_at = Some(Instant::now());
         }
-        let flooded = flooded_at.is_some_and(|at| at.elapsed() < CALM_AFTER);
-        if flooded { (work * REST_PER_WORK).min(MAX_REST) } else { Duration::ZERO }
+        flooded_at.is_some_and(|at| at.elapsed() < CALM_AFTER)
+    }
+
+    /// How long a worker should rest after a step that took `work`.
+    pub fn rest_after(&self, inbox: &Inbox, work: Duration) -> Duration {
+        if self.is_flooded(inbox) { (work * REST_PER_WORK).min(MAX_REST) } else { Duration::ZERO }
     }
 }

@@ -12,6 +12,7 @@ use std::{
     time::Duration,
 };
 
+use futures_util::future::try_join;
 use record::{Prepared, Work};
 use tillhook_core::ledger::{self, Position, Reading, Rules};
 #[cfg(not(test))]
@@ -30,6 +31,15 @@ use crate::{
         driver::Access,
     },
 };
+
+/// After this many batches apply looks from the start again, since on PostgreSQL a lower seq can commit later.
+const MAX_RUN: usize = 16;
+
+struct Batch {
+    work: Arc<Vec<Work>>,
+    more_after: Option<i64>,
+    next_timer_in: Option<Millis>,
+}
 
 /// What one step of apply found.
 pub(crate) enum Progress {
@@ -61,26 +71,41 @@ impl Engine {
         }
     }
 
-    /// Applies one batch of events and timers.
+    /// Applies a batch of events and timers, or a few if there is a backlog.
     pub(crate) async fn apply_once(&self) -> Result<Progress, StoreError> {
-        let Backlog { mut events, timers, next_timer_in } = self.inner.store.backlog().await?;
+        let mut batch = self.next_batch(0).await?;
+        if batch.work.is_empty() {
+            return Ok(Progress::Idle(batch.next_timer_in));
+        }
+        for _ in 1..MAX_RUN {
+            let Some(last) = batch.more_after.filter(|_| !self.inner.pacer.is_flooded(&self.inner.inbox)) else {
+                break;
+            };
+            // The next batch is read and parsed while this one is written.
+            ((), batch) = try_join(self.commit_batch(batch.work), self.next_batch(last)).await?;
+        }
+        self.commit_batch(batch.work).await.map(|()| Progress::Applied)
+    }
+
+    async fn next_batch(&self, after: i64) -> Result<Batch, StoreError> {
+        let Backlog { mut events, more_after, timers, next_timer_in } = self.inner.store.backlog(after).await?;
         if events.is_empty() && timers.is_empty() {
-            return Ok(Progress::Idle(next_timer_in));
+            return Ok(Batch { work: Arc::default(), more_after, next_timer_in });
         }
         self.place_thin_events(&mut events).await?;
         let settings = self.settings();
         let preparing = spawn_blocking(move || {
-            let events = events.into_iter().map(|event| prepare(event, &settings.rules));
-            Arc::new(
-                events.map(|event| Work::Event(Box::new(event))).chain(timers.into_iter().map(Work::Timer)).collect(),
-            )
+            let events = events.into_iter().map(|event| Work::Event(Box::new(prepare(event, &settings.rules))));
+            Arc::new(events.chain(timers.into_iter().map(Work::Timer)).collect())
         });
-        let batch: Arc<Vec<Work>> = preparing.await.map_err(StoreError::unavailable)?;
+        Ok(Batch { work: preparing.await.map_err(StoreError::unavailable)?, more_after, next_timer_in })
+    }
+
+    async fn commit_batch(&self, batch: Arc<Vec<Work>>) -> Result<(), StoreError> {
         match self.commit(&batch, 0..batch.len(), None).await {
             Err(StoreError::Data(_)) => self.commit_singly(&batch).await,
             other => other,
         }
-        .map(|()| Progress::Applied)
     }
 
     /// Finds the work that the ledger can't take, so that it hurts only itself.

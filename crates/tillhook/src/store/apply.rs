@@ -65,38 +65,43 @@ impl FromRow for Key {
 /// The next batch for apply.
 pub(crate) struct Backlog {
     pub events: Vec<Unapplied>,
+    /// The last of the events, if more may lie behind it.
+    pub more_after: Option<i64>,
     pub timers: Vec<Timer>,
     /// How long until the earliest timer.
     pub next_timer_in: Option<Millis>,
 }
 
 impl Store {
-    pub(crate) async fn backlog(&self) -> Result<Backlog, StoreError> {
-        self.transact(Access::Read, async |tx| {
-            let (events, more) = oldest_unapplied(&tx).await?;
+    /// The oldest unapplied events whose seq is above `after`, and the timers that are due.
+    pub(crate) async fn backlog(&self, after: i64) -> Result<Backlog, StoreError> {
+        self.transact(Access::Read, async move |tx| {
+            let (events, more) = oldest_unapplied(&tx, after).await?;
+            let last = events.last().filter(|_| more);
+            let (more_after, arrived_at) = last.map(|last| (last.seq, last.received_at)).unzip();
             let earliest = "SELECT wake_at FROM ledger WHERE wake_at IS NOT NULL ORDER BY wake_at LIMIT 1";
             let Some(earliest) = tx.first::<Millis>(earliest, &[]).await? else {
-                return Ok(Backlog { events, timers: Vec::new(), next_timer_in: None });
+                return Ok(Backlog { events, more_after, timers: Vec::new(), next_timer_in: None });
             };
             let now = tx.now().await?;
             // A timer gives some event time to arrive, so it doesn't overtake one that arrived in time.
-            let horizon = events.last().filter(|_| more).map_or(now, |last| last.received_at);
+            let horizon = arrived_at.unwrap_or(now);
             let due = "SELECT source, nullif(account, ''), kind, id, seq FROM ledger
                        WHERE wake_at <= ?1 ORDER BY wake_at LIMIT ?2";
             let timers = if earliest <= horizon { tx.query(due, &params![horizon, BATCH]).await? } else { Vec::new() };
-            Ok(Backlog { events, timers, next_timer_in: Some(earliest - now) })
+            Ok(Backlog { events, more_after, timers, next_timer_in: Some(earliest - now) })
         })
         .await
     }
 }
 
 /// A batch of events, and whether more may lie behind it.
-async fn oldest_unapplied(tx: &Tx) -> Result<(Vec<Unapplied>, bool), StoreError> {
+async fn oldest_unapplied(tx: &Tx, after: i64) -> Result<(Vec<Unapplied>, bool), StoreError> {
     let sql = "SELECT seq, source, received_at, reach, CASE WHEN length(body) <= ?1 THEN body END,
                    id, kind, thin, created, nullif(account, ''), context, api_version
-               FROM (SELECT event AS next FROM unapplied ORDER BY event LIMIT ?2) AS batch
+               FROM (SELECT event AS next FROM unapplied WHERE event > ?3 ORDER BY event LIMIT ?2) AS batch
                JOIN events ON seq = next LEFT JOIN bodies ON event = next ORDER BY next";
-    let mut events: Vec<Unapplied> = tx.query(sql, &params![SMALL_BODY_BYTES, BATCH]).await?;
+    let mut events: Vec<Unapplied> = tx.query(sql, &params![SMALL_BODY_BYTES, BATCH, after]).await?;
     let too_many = events.iter().enumerate().filter(|(_, event)| event.packed.is_none()).nth(LARGE_PER_BATCH);
     let end = too_many.map_or(BATCH, |(at, _)| at);
     events.truncate(end);
@@ -179,7 +184,7 @@ pub(crate) fn file(tx: &Tx, messages: &[Filed<'_>]) -> Result<(), StoreError> {
         terms.filter(|term| one.place.is_none_or(|(object, _)| object != *term)).map(|term| (term, one.key.0))
     });
     tx.execute_each(
-        "INSERT INTO mentions (term, message) VALUES (?1, ?2) ON CONFLICT DO NOTHING",
+        "INSERT INTO mentions (term, message) VALUES (?1, ?2)",
         mentions.collect::<BTreeSet<_>>().into_iter().map(|(term, message)| params![term, message]),
     )
 }

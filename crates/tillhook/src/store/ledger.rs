@@ -1,20 +1,21 @@
 //! Moving the ledger's rows in and out of the core's working sets.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap};
 
-use tillhook_core::ledger::{Key, Ledger, Missing, Scope};
+use tillhook_core::ledger::{Key, Ledger, Missing, Row, Scope};
 
 use super::{
     Store, StoreError,
     driver::{Access, Tx},
-    value::params,
+    value::{Param, params},
 };
 
 /// The working sets that one transaction has open, each known by its index.
 #[derive(Default)]
 pub(crate) struct Books {
     open: Vec<(Scope, Ledger)>,
-    loaded: HashSet<(usize, Key)>,
+    /// For each working set, the keys that were looked up, with the seq of the row that was found.
+    loaded: Vec<HashMap<Key, Option<i64>>>,
 }
 
 impl Books {
@@ -22,6 +23,7 @@ impl Books {
         let found = self.open.iter().position(|(open, _)| open.source == scope.source && open.account == scope.account);
         found.unwrap_or_else(|| {
             self.open.push((scope.clone(), Ledger::new(scope)));
+            self.loaded.push(HashMap::new());
             self.open.len() - 1
         })
     }
@@ -32,16 +34,17 @@ impl Books {
 
     /// Loads the rows that aren't loaded yet, in one statement. Tells whether there were any.
     pub async fn load(&mut self, tx: &Tx, mut wanted: BTreeSet<(usize, Key)>) -> Result<bool, StoreError> {
-        wanted.retain(|row| !self.loaded.contains(row));
+        wanted.retain(|(book, key)| !self.loaded[*book].contains_key(key));
         let runs = wanted.iter().map(|(book, key)| {
             let Scope { source, account, .. } = &self.open[*book].0;
             params![&key.id, key.kind.as_str(), source, account.as_deref().unwrap_or_default()]
         });
-        let sql = "SELECT state FROM ledger WHERE id = ?1 AND kind = ?2 AND source = ?3 AND account = ?4";
-        let found: Vec<Vec<Vec<u8>>> = tx.select_each(sql, runs.collect::<Vec<_>>()).await?;
-        for ((book, key), states) in wanted.into_iter().zip(&found) {
-            self.get(book).load(key.clone(), states.first().map(Vec::as_slice)).map_err(StoreError::data)?;
-            self.loaded.insert((book, key));
+        let sql = "SELECT seq, state FROM ledger WHERE id = ?1 AND kind = ?2 AND source = ?3 AND account = ?4";
+        let found: Vec<Vec<(i64, Vec<u8>)>> = tx.select_each(sql, runs.collect::<Vec<_>>()).await?;
+        for ((book, key), rows) in wanted.into_iter().zip(&found) {
+            let (seq, state) = rows.first().map(|(seq, state)| (*seq, state.as_slice())).unzip();
+            self.get(book).load(key.clone(), state).map_err(StoreError::data)?;
+            self.loaded[book].insert(key, seq);
         }
         Ok(!found.is_empty())
     }
@@ -66,35 +69,47 @@ impl Books {
         }
     }
 
-    /// Writes the rows that changed.
+    /// Writes the rows that changed. Needs [`Access::Exclusive`], so that a row that was absent still is.
     pub fn save(self, tx: &Tx) -> Result<(), StoreError> {
-        for (scope, ledger) in self.open {
+        for (book, (scope, ledger)) in self.open.into_iter().enumerate() {
             let (source, account) = (&scope.source, scope.account.as_deref().unwrap_or_default());
+            let (rows, mut inserts, mut updates) = (ledger.into_changes(), Vec::new(), Vec::new());
+            for row in &rows {
+                let [wake_at, customer, status, parent, due_by, state] = columns(row);
+                match self.loaded[book].get(&row.key).copied().flatten() {
+                    Some(seq) => updates.push([wake_at, customer, status, parent, due_by, state, seq.into()]),
+                    None => {
+                        let [id, kind, source, account] = params![&row.key.id, row.key.kind.as_str(), source, account];
+                        inserts.push([wake_at, customer, status, parent, due_by, state, id, kind, source, account]);
+                    }
+                }
+            }
             tx.execute_each(
-                "INSERT INTO ledger (id, kind, source, account, wake_at, customer, status, parent, due_by, state)
-                 VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10) ON CONFLICT (id, kind, source, account) DO UPDATE SET
-                     wake_at = excluded.wake_at, customer = excluded.customer, status = excluded.status,
-                     parent = excluded.parent, due_by = excluded.due_by, state = excluded.state",
-                ledger.into_changes().iter().map(|row| {
-                    let listing = row.listing.as_ref();
-                    params![
-                        &row.key.id,
-                        row.key.kind.as_str(),
-                        source,
-                        account,
-                        // Rounded up, so that the timer never fires before its time.
-                        row.wake_at.map(|at| at.as_millisecond() + i64::from(at.subsec_nanosecond() % 1_000_000 != 0)),
-                        &row.customer,
-                        listing.map(|listing| listing.status.as_str()),
-                        listing.and_then(|listing| listing.parent.as_deref()),
-                        listing.and_then(|listing| listing.due_by).map(|at| at.as_millisecond()),
-                        &row.state,
-                    ]
-                }),
+                "INSERT INTO ledger (wake_at, customer, status, parent, due_by, state, id, kind, source, account)
+                 VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10)",
+                inserts,
+            )?;
+            tx.execute_each(
+                "UPDATE ledger SET wake_at = ?1, customer = ?2, status = ?3, parent = ?4, due_by = ?5, state = ?6
+                 WHERE seq = ?7",
+                updates,
             )?;
         }
         Ok(())
     }
+}
+
+fn columns(row: &Row) -> [Param<'_>; 6] {
+    let listing = row.listing.as_ref();
+    params![
+        // Rounded up, so that the timer never fires before its time.
+        row.wake_at.map(|at| at.as_millisecond() + i64::from(at.subsec_nanosecond() % 1_000_000 != 0)),
+        &row.customer,
+        listing.map(|listing| listing.status.as_str()),
+        listing.and_then(|listing| listing.parent.as_deref()),
+        listing.and_then(|listing| listing.due_by).map(|at| at.as_millisecond()),
+        &row.state,
+    ]
 }
 
 impl Store {
