@@ -1,6 +1,6 @@
 //! Storing events, each id once.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use tillhook_core::envelope::Envelope;
 
@@ -8,8 +8,9 @@ use super::{
     Store, StoreError,
     driver::{Access, Tx},
     tally::{self, Tallies},
-    value::{FromRow, Row, params},
+    value::{FromRow, Param, Row, params},
 };
+use crate::clock::Millis;
 
 /// What a stored event may cause. The numbers are part of the stored format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,11 +40,33 @@ pub(crate) struct Arrival {
     pub packed: Vec<u8>,
 }
 
+/// All of [`insert`] as one statement that is its own transaction, which halves what a commit costs PostgreSQL. It can't
+/// rely on a transaction's settings, so it names the schema and makes its own commit synchronous.
+const INSERT_AT_ONCE: &str = "WITH new AS (
+        INSERT INTO tillhook.events (id, source, account, kind, created, received_at, thin, context, api_version, reach)
+        SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10 FROM runs
+        WHERE (SELECT CASE current_setting('synchronous_commit')
+                   WHEN 'off' THEN set_config('synchronous_commit', 'on', true) ELSE '' END) IS NOT NULL
+        ON CONFLICT DO NOTHING RETURNING id, source, seq),
+    stored AS (INSERT INTO tillhook.bodies (event, body) SELECT seq, ?11 FROM new JOIN runs ON id = ?1 AND source = ?2),
+    queued AS (INSERT INTO tillhook.unapplied (event) SELECT seq FROM new),
+    counted AS (
+        INSERT INTO tillhook.tallies (name, subject, shard, total)
+        SELECT name, source, (SELECT ?12 FROM runs LIMIT 1), count(*) FROM new, unnest('{events,unapplied}'::text[]) AS name
+        GROUP BY 1, 2 ORDER BY 1, 2
+        ON CONFLICT (name, subject, shard) DO UPDATE SET total = tallies.total + excluded.total)
+    SELECT id, source, seq FROM new";
+
 impl Store {
     /// Stores the events whose ids are new to their source, and tells which those were.
     pub(crate) async fn accept(&self, arrivals: Vec<Arrival>) -> Result<Vec<bool>, StoreError> {
         self.transact(Access::Accept, async move |tx| {
-            Ok(insert(&tx, &arrivals, Order::ByKey).await?.iter().map(Option::is_some).collect())
+            let seqs = if tx.connection.commits_in_one() {
+                insert_at_once(&tx, &arrivals).await?
+            } else {
+                insert(&tx, &arrivals, Order::ByKey).await?
+            };
+            Ok(seqs.iter().map(Option::is_some).collect())
         })
         .await
     }
@@ -60,29 +83,19 @@ pub(super) enum Order {
 
 /// Gives the seq of each event that was new.
 pub(super) async fn insert(tx: &Tx, arrivals: &[Arrival], order: Order) -> Result<Vec<Option<i64>>, StoreError> {
-    let now = tx.clock.millis();
-    // The first copy of an id wins.
-    let firsts: BTreeMap<(&str, &str), usize> =
-        arrivals.iter().enumerate().rev().map(|(at, one)| ((&*one.envelope.id, &*one.source), at)).collect();
-    let mut places: Vec<usize> = firsts.values().copied().collect();
+    let (now, firsts) = (tx.clock.millis(), Firsts::of(arrivals));
+    let mut places: Vec<usize> = firsts.0.values().copied().collect();
     if order == Order::Given {
         places.sort_unstable();
     }
-    let rows = places.iter().map(|&at| &arrivals[at]).map(|Arrival { source, envelope, reach, .. }| {
-        let Envelope { id, kind, created, thin, account, context, api_version, .. } = envelope;
-        let account = account.as_deref().unwrap_or_default();
-        params![id, source, account, kind, *created, now, *thin, context, api_version, *reach as i64]
-    });
     let inserting = tx.query_each(
         "INSERT INTO events (id, source, account, kind, created, received_at, thin, context, api_version, reach)
          VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10) ON CONFLICT DO NOTHING RETURNING id, source, seq",
-        rows.collect::<Vec<_>>(),
+        places.iter().map(|&at| arrivals[at].columns(now)).collect::<Vec<_>>(),
     );
-    let inserted: Vec<(String, String, i64)> = inserting.await?;
-    let seqs: HashMap<usize, i64> =
-        inserted.iter().filter_map(|(id, source, seq)| Some((*firsts.get(&(&**id, &**source))?, *seq))).collect();
+    let seqs = firsts.seqs(&inserting.await?, arrivals.len());
 
-    let stored = || places.iter().filter_map(|at| Some((*seqs.get(at)?, &arrivals[*at])));
+    let stored = || places.iter().filter_map(|&at| Some((seqs[at]?, &arrivals[at])));
     tx.execute_each(
         "INSERT INTO bodies (event, body) VALUES (?1, ?2)",
         stored().map(|(seq, arrival)| params![seq, &arrival.packed]),
@@ -94,5 +107,43 @@ pub(super) async fn insert(tx: &Tx, arrivals: &[Arrival], order: Order) -> Resul
         tallies.add(tally::UNAPPLIED, &arrival.source, 1);
     }
     tallies.write(tx)?;
-    Ok((0..arrivals.len()).map(|at| seqs.get(&at).copied()).collect())
+    Ok(seqs)
+}
+
+async fn insert_at_once(tx: &Tx, arrivals: &[Arrival]) -> Result<Vec<Option<i64>>, StoreError> {
+    let (now, shard, firsts) = (tx.clock.millis(), tx.connection.shard(), Firsts::of(arrivals));
+    let runs = firsts.0.values().map(|&at| {
+        let (columns, more) = (arrivals[at].columns(now), params![&arrivals[at].packed, shard]);
+        std::array::from_fn::<_, 12, _>(|number| *columns.get(number).unwrap_or_else(|| &more[number - columns.len()]))
+    });
+    let inserting = tx.query_each(INSERT_AT_ONCE, runs.collect::<Vec<_>>());
+    Ok(firsts.seqs(&inserting.await?, arrivals.len()))
+}
+
+impl Arrival {
+    fn columns(&self, now: Millis) -> [Param<'_>; 10] {
+        let Envelope { id, kind, created, thin, account, context, api_version, .. } = &self.envelope;
+        let account = account.as_deref().unwrap_or_default();
+        params![id, &self.source, account, kind, *created, now, *thin, context, api_version, self.reach as i64]
+    }
+}
+
+/// Where in a batch the first copy of each id and source is. That is the one to be stored.
+struct Firsts<'a>(BTreeMap<(&'a str, &'a str), usize>);
+
+impl<'a> Firsts<'a> {
+    fn of(arrivals: &'a [Arrival]) -> Self {
+        Self(arrivals.iter().enumerate().rev().map(|(at, one)| ((&*one.envelope.id, &*one.source), at)).collect())
+    }
+
+    /// For each of the batch's `count` events, its seq if it is among the `inserted`.
+    fn seqs(&self, inserted: &[(String, String, i64)], count: usize) -> Vec<Option<i64>> {
+        let mut seqs = vec![None; count];
+        for (id, source, seq) in inserted {
+            if let Some(&at) = self.0.get(&(&**id, &**source)) {
+                seqs[at] = Some(*seq);
+            }
+        }
+        seqs
+    }
 }

@@ -57,6 +57,12 @@ pub(crate) trait Connection: Send + Sync {
     /// The database's own time, if it has one that instances can agree on.
     fn now(&self) -> BoxFuture<'_, Result<Option<Millis>, StoreError>>;
 
+    /// Whether this transaction must be a single query, which commits by itself. That query begins `WITH`, and finds
+    /// its runs in a table `runs`. This is how PostgreSQL serves [`Access::Accept`].
+    fn commits_in_one(&self) -> bool {
+        false
+    }
+
     /// Which copy of a much-updated row to change, so that concurrent transactions seldom wait for each other.
     fn shard(&self) -> i64;
 }

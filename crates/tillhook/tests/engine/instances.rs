@@ -70,9 +70,15 @@ on_every_store! { shared:
     async fn no_commit_is_asynchronous_whatever_the_servers_default(backend) {
         let rig = Rig::new(backend).await;
         let insist = "DO $$ BEGIN ASSERT current_setting('synchronous_commit') = 'off'; END $$;
-                      ALTER TABLE events ADD CHECK (current_setting('synchronous_commit') = 'on');
-                      ALTER TABLE deliveries ADD CHECK (current_setting('synchronous_commit') = 'on')";
+                      CREATE FUNCTION insist() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+                          ASSERT current_setting('synchronous_commit') = 'on' AND to_jsonb(NEW)->>'kind' IS DISTINCT FROM 'doomed';
+                          RETURN NULL; END $$;
+                      CREATE CONSTRAINT TRIGGER at_commit AFTER INSERT ON events INITIALLY DEFERRED
+                          FOR EACH ROW EXECUTE FUNCTION insist();
+                      CREATE CONSTRAINT TRIGGER at_commit AFTER INSERT OR UPDATE ON deliveries INITIALLY DEFERRED
+                          FOR EACH ROW EXECUTE FUNCTION insist()";
         rig.database.execute(insist).await;
+        assert_eq!(rig.send(&any_event().set("type", "doomed")).await, "503 unavailable", "the answer waits for the commit");
         rig.deliver(&any_event()).await;
         assert_eq!(rig.counts("app").await, [0, 1, 0, 0]);
     }

@@ -30,6 +30,9 @@ pub(super) fn repeated(sql: &str, width: usize) -> Option<String> {
         let fence = if sql.contains("FOR UPDATE") { "" } else { " OFFSET 0" };
         return Some(format!("SELECT runs.run, found.* FROM {runs}, LATERAL ({sql}{fence}) AS found"));
     }
+    if let Some(rest) = sql.strip_prefix("WITH ") {
+        return Some(format!("WITH runs AS (SELECT * FROM {runs}), {rest}"));
+    }
     if sql.starts_with("INSERT") {
         let (head, rest) = sql.split_once("VALUES (")?;
         let (values, tail) = rest.split_once(')')?;

@@ -28,20 +28,20 @@ const WORK_TIMEOUT: Duration = Duration::from_secs(15);
 /// A migration may have to rewrite a large table.
 const MIGRATION_TIMEOUT: Duration = Duration::from_secs(3600);
 
-/// What holds for each transaction, whatever the server's defaults: a commit is on disk before it is reported, and a
-/// frozen or cut-off instance soon loses its locks.
+/// What holds for each transaction, whatever the server's defaults:
+/// - a commit is on disk before it is reported;
+/// - a frozen or cut-off instance soon loses its locks;
+/// - every statement walks an index, since the queues' statistics are always out of date.
 const SETTINGS: &str = "
     SET LOCAL search_path = tillhook;
     SET LOCAL idle_in_transaction_session_timeout = '5s';
     SET LOCAL statement_timeout = '15s';
-    SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off';";
-/// Makes every statement walk an index, since the queues' statistics are always out of date. Accepting only inserts.
-const PLANS: &str = "
     SET LOCAL jit = off;
     SET LOCAL enable_seqscan = off;
     SET LOCAL enable_bitmapscan = off;
     SET LOCAL enable_hashjoin = off;
-    SET LOCAL enable_mergejoin = off;";
+    SET LOCAL enable_mergejoin = off;
+    SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off';";
 /// The number is "tillhook" in ASCII.
 const EXCLUSIVE: &str = "SELECT pg_advisory_xact_lock(8388354994070515563);";
 
@@ -76,11 +76,13 @@ impl Postgres {
     }
 
     async fn begin(&self, access: Access) -> Result<Arc<Session>, StoreError> {
-        let (pool, plans) = if access == Access::Accept { (&self.accepting, "") } else { (&self.working, PLANS) };
+        if access == Access::Accept {
+            return Ok(Arc::new(Session::bare(self.accepting.get().await?)));
+        }
         let isolation = if access == Access::Read { "REPEATABLE READ READ ONLY" } else { "READ COMMITTED" };
         let lock = if access == Access::Exclusive { EXCLUSIVE } else { "" };
-        let session = Session::new(pool.get().await?);
-        session.script(format!("BEGIN ISOLATION LEVEL {isolation}; {SETTINGS} {plans} {lock}"));
+        let session = Session::new(self.working.get().await?);
+        session.script(format!("BEGIN ISOLATION LEVEL {isolation}; {SETTINGS} {lock}"));
         Ok(Arc::new(session))
     }
 

@@ -36,11 +36,19 @@ pub(super) struct Session {
     client: Option<Object>,
     unsent: Mutex<Vec<Request>>,
     committed: AtomicBool,
+    /// Whether there is no transaction block, so that the one query commits by itself.
+    bare: bool,
 }
 
 impl Session {
     pub fn new(client: Object) -> Self {
-        Self { client: Some(client), unsent: Mutex::default(), committed: AtomicBool::new(false) }
+        Self { client: Some(client), unsent: Mutex::default(), committed: AtomicBool::new(false), bare: false }
+    }
+
+    pub fn bare(client: Object) -> Self {
+        let mut session = Self::new(client);
+        session.bare = true;
+        session
     }
 
     /// Queues statements that have no arguments.
@@ -50,7 +58,9 @@ impl Session {
 
     /// Sends the last writes with the commit, so that their locks aren't held across a round trip.
     pub async fn commit(&self) -> Result<(), StoreError> {
-        self.script("COMMIT".to_owned());
+        if !self.bare {
+            self.script("COMMIT".to_owned());
+        }
         self.flush().await?;
         self.committed.store(true, Ordering::Relaxed);
         Ok(())
@@ -118,6 +128,10 @@ impl Connection for Session {
             let mut rows = self.query(Statement { sql, params: Vec::new(), width: None }).await?;
             rows.pop().map(|(_, mut row)| row.take()).transpose()
         })
+    }
+
+    fn commits_in_one(&self) -> bool {
+        self.bare
     }
 
     fn shard(&self) -> i64 {
