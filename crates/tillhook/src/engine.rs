@@ -153,6 +153,8 @@ impl Engine {
         workers.spawn(async move { engine.watch_until(&stopped).await });
         let (engine, stopped) = (self.clone(), stop.clone());
         workers.spawn(async move { engine.ask_until(&stopped).await });
+        let (engine, stopped) = (self.clone(), stop.clone());
+        workers.spawn(async move { engine.prune_until(&stopped).await });
         if self.inner.store.is_shared() {
             let (engine, stopped) = (self.clone(), stop.clone());
             workers.spawn(async move { engine.heartbeat_until(&stopped).await });

@@ -11,11 +11,13 @@ mod apply;
 mod clock;
 mod deliver;
 mod engine;
+mod erase;
 pub mod fact;
 mod handler;
 mod metrics;
 pub mod operate;
 mod pacer;
+mod prune;
 pub mod query;
 mod receive;
 mod settings;
@@ -33,6 +35,7 @@ mod tls;
 pub use alerts::{Alert, AlertKind};
 pub use clock::Clock;
 pub use engine::{Engine, EngineError};
+pub use erase::{EraseRequest, Erasure};
 pub use handler::{EventHandlers, FactHandlers, Failure, Handler, Message, Outcome};
 pub use http::HeaderMap;
 pub use jiff::Timestamp;
@@ -40,6 +43,8 @@ pub use metrics::Point;
 pub use receive::{Answer, Rejection};
 pub use settings::{Destination, Endpoint, Filter, Mode, Settings, SettingsError, Signing, Source, Takes, Target};
 pub use status::{DeliveryCounts, DestinationState, DestinationStatus, Status};
+#[cfg(feature = "sqlite")]
+pub use store::transfer::{TransferError, Transferred};
 pub use store::{OpenError, Store, StoreError, deliveries::DeliveryState};
 pub use tillhook_core::{
     ledger::{PastDue, Rules},

@@ -2,7 +2,7 @@
 //! deliveries owed, and the mark that the event is applied.
 
 pub(crate) mod fold;
-mod record;
+pub(crate) mod record;
 pub(crate) mod replies;
 
 use std::{
@@ -14,7 +14,10 @@ use std::{
 
 use futures_util::future::try_join;
 use record::{Prepared, Work};
-use tillhook_core::ledger::{self, Position, Reading, Rules};
+use tillhook_core::{
+    envelope::Envelope,
+    ledger::{self, Position, Reading, Rules},
+};
 #[cfg(not(test))]
 use tokio::task::spawn_blocking;
 use tokio::time::Instant;
@@ -148,13 +151,15 @@ impl Engine {
     }
 }
 
+pub(crate) fn read(envelope: &Envelope, body: &[u8], rules: &Rules) -> Result<Reading, String> {
+    catch_unwind(AssertUnwindSafe(|| ledger::read(envelope, body, rules)))
+        .map_err(|_| "a bug in tillhook caused a panic while it was read".to_owned())
+}
+
 /// Reads an event before the transaction opens. One that can't be read is flagged, and forwarded in a lane of its own.
 fn prepare(mut event: Unapplied, rules: &Rules) -> Prepared {
     let body = codec::unpack(&event.packed.take().unwrap_or_default()).map_err(|error| error.to_string());
-    let reading = body.and_then(|body| {
-        catch_unwind(AssertUnwindSafe(|| ledger::read(&event.envelope, &body, rules)))
-            .map_err(|_| "a bug in tillhook caused a panic while it was read".to_owned())
-    });
+    let reading = body.and_then(|body| read(&event.envelope, &body, rules));
     let reading = reading.unwrap_or_else(|cause| Reading {
         object: None,
         customer: None,

@@ -14,6 +14,7 @@ use super::{
 };
 use crate::{
     Filter,
+    erase::later::censor,
     store::{
         MessageKey, StoreError,
         accept::Reach,
@@ -29,6 +30,7 @@ use crate::{
 pub(super) const MAX_FLAG_CHARS: usize = 500;
 
 /// An event with all that could be worked out from it alone.
+#[derive(Clone)]
 pub(crate) struct Prepared {
     pub event: Unapplied,
     pub reading: Reading,
@@ -59,9 +61,11 @@ pub(super) async fn record(
     rules: &Rules,
     failure: Option<&str>,
 ) -> Result<Recorded, StoreError> {
+    let (now, sources, routes) = (tx.now().await?, registry::sources(tx).await?, registry::routes(tx).await?);
+    let censored = censor(tx, batch, &sources, rules).await?;
     let (mut events, mut timers, mut replies) = (Vec::new(), Vec::new(), Vec::new());
-    for work in batch {
-        match work {
+    for (at, work) in batch.iter().enumerate() {
+        match censored.get(&at).unwrap_or(work) {
             Work::Event(prepared) => events.push(&**prepared),
             Work::Timer(timer) => timers.push(timer),
             Work::Reply(reply) => replies.push(&**reply),
@@ -69,7 +73,6 @@ pub(super) async fn record(
     }
     let ours = apply::take_unapplied(tx, events.iter().map(|one| one.event.seq).collect()).await?;
     events.retain(|one| ours.contains(&one.event.seq));
-    let (now, sources, routes) = (tx.now().await?, registry::sources(tx).await?, registry::routes(tx).await?);
     let source = |name: &str| sources.iter().find(|source| source.name == name);
 
     let (mut steps, mut causes) = (Vec::new(), Vec::new());

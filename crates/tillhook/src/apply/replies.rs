@@ -21,6 +21,7 @@ use crate::{
 };
 
 /// What Stripe said, or that it had nothing to say.
+#[derive(Clone)]
 pub(crate) struct Reply {
     pub source: String,
     pub account: Option<String>,

@@ -27,6 +27,7 @@ pub(super) const SMALL_BODY_BYTES: usize = 8 << 10;
 const LARGE_PER_BATCH: usize = 8;
 
 /// An event that awaits apply.
+#[derive(Clone)]
 pub(crate) struct Unapplied {
     pub seq: i64,
     pub source: String,

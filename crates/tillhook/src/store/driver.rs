@@ -37,6 +37,12 @@ pub(crate) trait Driver: Send + Sync {
 
     /// Whether other instances may be at work on this database.
     fn is_shared(&self) -> bool;
+
+    /// Removes the old copies of changed rows that lie in files of our own. With `rewrite` it also goes to the
+    /// length of rewriting them, where that is brief. Tells whether it is sure that no copy is left.
+    fn purge(&self, _rewrite: bool) -> BoxFuture<'_, Result<bool, StoreError>> {
+        Box::pin(async { Ok(false) })
+    }
 }
 
 /// A statement with the arguments for each of its runs.
@@ -78,6 +84,11 @@ pub(crate) struct Tx {
 }
 
 impl Tx {
+    /// A transaction that its caller has begun, and will end.
+    pub(super) fn on(connection: Arc<dyn Connection>) -> Self {
+        Self { connection, clock: Clock::system() }
+    }
+
     /// The time that leases and timers go by.
     pub async fn now(&self) -> Result<Millis, StoreError> {
         let shared = if self.clock.is_system() { self.connection.now().await? } else { None };

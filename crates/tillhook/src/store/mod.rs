@@ -15,6 +15,7 @@ pub(crate) mod ledger;
 mod migrate;
 pub(crate) mod operate;
 pub(crate) mod parked;
+pub(crate) mod personal;
 #[cfg(feature = "postgres")]
 mod postgres;
 pub(crate) mod query;
@@ -23,6 +24,8 @@ pub(crate) mod registry;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 pub(crate) mod tally;
+#[cfg(feature = "sqlite")]
+pub(crate) mod transfer;
 pub(crate) mod value;
 
 use std::{any::Any, panic::AssertUnwindSafe, sync::Arc};
@@ -55,6 +58,19 @@ impl Store {
             _ => return Err(OpenError::Location(UNKNOWN_LOCATION.to_owned())),
         };
         Ok(Self { driver, clock: Clock::system() })
+    }
+
+    /// One view of the store at `location`, or `None` if it hasn't been made yet. It changes nothing, takes no lock and
+    /// has no time limit.
+    pub(crate) async fn look_at(location: &str) -> Result<Option<Tx>, OpenError> {
+        let connection = match Self::is_shared_location(location) {
+            #[cfg(feature = "postgres")]
+            true => postgres::Postgres::look_at(location).await?,
+            #[cfg(feature = "sqlite")]
+            false if !location.contains("://") => sqlite::archive::look_at(location.as_ref())?,
+            _ => return Err(OpenError::Location(UNKNOWN_LOCATION.to_owned())),
+        };
+        Ok(connection.map(Tx::on))
     }
 
     /// Whether `location` names a PostgreSQL database rather than a file.

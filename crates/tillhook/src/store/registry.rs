@@ -26,8 +26,9 @@ pub(crate) struct KnownSource {
     pub api_version: Option<String>,
     pub can_read: bool,
     pub reread_always: bool,
+    pub has_erased: bool,
 }
-from_columns!(KnownSource: name, livemode, api_version, can_read, reread_always);
+from_columns!(KnownSource: name, livemode, api_version, can_read, reread_always, has_erased);
 
 /// A destination, as apply needs it.
 #[derive(Debug)]
@@ -39,7 +40,7 @@ pub(crate) struct Route {
 }
 
 pub(crate) async fn sources(tx: &Tx) -> Result<Vec<KnownSource>, StoreError> {
-    tx.query("SELECT name, livemode, api_version, can_read, reread_always FROM sources", &[]).await
+    tx.query("SELECT name, livemode, api_version, can_read, reread_always, has_erased FROM sources", &[]).await
 }
 
 pub(crate) async fn routes(tx: &Tx) -> Result<Vec<Route>, StoreError> {

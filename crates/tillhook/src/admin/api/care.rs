@@ -1,18 +1,23 @@
 //! The routes for watching over the server and its data.
 
-use axum::{extract::State, response::IntoResponse};
+use axum::{Json, extract::State, response::IntoResponse};
 use http::header::CONTENT_TYPE;
 use serde_json::json;
 
-use super::Route;
-use crate::Engine;
+use super::{Reply, Route, request::Params};
+use crate::{Engine, EraseRequest, Erasure};
 
 pub(super) fn routes() -> Vec<Route> {
     let mut metrics = Route::get("/metrics", metrics, "Metrics for Prometheus");
     metrics.reply = (Engine::METRICS_TYPE, json!({"type": "string"}));
-    vec![metrics]
+    let erase = Route::post("/v1/erase", erase, "Removes one person's personal data, for good");
+    vec![metrics, erase.takes::<EraseRequest>().gives::<Erasure>()]
 }
 
 async fn metrics(State(engine): State<Engine>) -> impl IntoResponse {
     ([(CONTENT_TYPE, Engine::METRICS_TYPE)], engine.metrics().await)
+}
+
+async fn erase(State(engine): State<Engine>, Params(request): Params<EraseRequest>) -> Reply<Erasure> {
+    Ok(Json(engine.erase(&request).await?))
 }

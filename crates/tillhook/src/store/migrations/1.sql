@@ -8,6 +8,8 @@ CREATE TABLE sources (
     first_started_at INTEGER NOT NULL,
     has_served INTEGER NOT NULL DEFAULT 0,
     api_version TEXT,
+    -- Whether apply has to look in `erased`.
+    has_erased INTEGER NOT NULL DEFAULT 0,
     can_read INTEGER NOT NULL,
     reread_always INTEGER NOT NULL,
     -- The id of its own account: null until Stripe is asked, and '' if it won't say.
@@ -250,4 +252,19 @@ CREATE TABLE alerts (
     post_at INTEGER,
     tries INTEGER NOT NULL,
     PRIMARY KEY (kind, subject)
+) WITHOUT ROWID;
+
+-- How far pruning has come in `events` and in `facts`.
+CREATE TABLE pruned (name TEXT PRIMARY KEY, seq INTEGER NOT NULL);
+
+-- Events (by seq) and facts (negated) that are to be pruned as soon as no work on them is left.
+CREATE TABLE held (message INTEGER NOT NULL, PRIMARY KEY (message)) WITHOUT ROWID;
+
+-- Digests of the ids and e-mail addresses of erased people, by which their later events are known.
+CREATE TABLE erased (
+    digest BLOB NOT NULL,
+    -- Whether it is what the operator gave, rather than something that this led to.
+    named INTEGER NOT NULL,
+    erased_at INTEGER NOT NULL,
+    PRIMARY KEY (digest)
 ) WITHOUT ROWID;

@@ -61,18 +61,40 @@ pub(super) struct Postgres {
 }
 
 impl Postgres {
-    pub async fn open(url: &str) -> Result<Self, OpenError> {
+    fn new(url: &str) -> Result<Self, OpenError> {
         let (config, tls) = address::parse(url).map_err(OpenError::Location)?;
         let pool = |size| Pool::builder(Manager::new(config.clone(), tls.clone())).max_size(size).build();
-        let postgres = Self {
+        Ok(Self {
             accepting: pool(ACCEPT_CONNECTIONS).map_err(StoreError::unavailable)?,
             working: pool(WORK_CONNECTIONS).map_err(StoreError::unavailable)?,
-        };
+        })
+    }
+
+    pub async fn open(url: &str) -> Result<Self, OpenError> {
+        let postgres = Self::new(url)?;
         // Making or checking the schema needs the lock too, and there may be no other instance left to free it.
         evict(postgres.working.clone()).await;
         let session = timeout(WORK_TIMEOUT, postgres.begin(Access::Exclusive)).await.map_err(|_| too_slow())??;
         timeout(MIGRATION_TIMEOUT, upgrade(&session)).await.map_err(|_| too_slow())??;
         Ok(postgres)
+    }
+
+    /// See [`Store::look_at`](super::Store::look_at).
+    pub async fn look_at(url: &str) -> Result<Option<Arc<dyn Connection>>, OpenError> {
+        let session = Self::new(url)?.begin_long(Access::Read).await?;
+        let Some(format) = timeout(WORK_TIMEOUT, format(&session)).await.map_err(|_| too_slow())?? else {
+            return Ok(None);
+        };
+        migrate::steps_after(format)?;
+        Ok(Some(session))
+    }
+
+    /// A transaction that may take as long as a whole store does.
+    pub async fn begin_long(&self, access: Access) -> Result<Arc<Session>, StoreError> {
+        let session = timeout(WORK_TIMEOUT, self.begin(access)).await.map_err(|_| too_slow())??;
+        session
+            .script("SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = '10min'".into());
+        Ok(session)
     }
 
     async fn begin(&self, access: Access) -> Result<Arc<Session>, StoreError> {
@@ -129,25 +151,32 @@ fn too_slow() -> StoreError {
     StoreError::unavailable("PostgreSQL did not answer in time")
 }
 
+async fn number(session: &Session, sql: &str) -> Result<i64, StoreError> {
+    let mut rows = session.query(Statement { sql, params: Vec::new(), width: None }).await?;
+    rows.pop().map_or(Ok(0), |(_, mut row)| row.take())
+}
+
+/// The schema's format, or `None` if it has no tables.
+async fn format(session: &Session) -> Result<Option<i64>, OpenError> {
+    const TABLES: &str = "SELECT count(*) FROM pg_tables WHERE schemaname = 'tillhook'";
+    if number(session, &format!("{TABLES} AND tablename = 'format'")).await? > 0 {
+        return Ok(Some(number(session, "SELECT version FROM format").await?));
+    }
+    if number(session, TABLES).await? > 0 { Err(OpenError::Foreign) } else { Ok(None) }
+}
+
 /// Brings the schema up to date, under the lock that makes instances take turns.
 async fn upgrade(session: &Session) -> Result<(), OpenError> {
-    const TABLES: &str = "SELECT count(*) FROM pg_tables WHERE schemaname = 'tillhook'";
-    let number = async |sql: &str| -> Result<i64, StoreError> {
-        let mut rows = session.query(Statement { sql, params: Vec::new(), width: None }).await?;
-        rows.pop().map_or(Ok(0), |(_, mut row)| row.take())
-    };
     session.script("SET LOCAL statement_timeout = 0".to_owned());
-    if number(&format!("{TABLES} AND tablename = 'format'")).await? == 0 {
-        if number(TABLES).await? > 0 {
-            return Err(OpenError::Foreign);
-        }
+    let found = format(session).await?;
+    if found.is_none() {
         // `IF NOT EXISTS` would need the right to make schemas even where an administrator has made ours.
-        if number("SELECT count(*) FROM pg_namespace WHERE nspname = 'tillhook'").await? == 0 {
+        if number(session, "SELECT count(*) FROM pg_namespace WHERE nspname = 'tillhook'").await? == 0 {
             session.script("CREATE SCHEMA tillhook".to_owned());
         }
         session.script("CREATE TABLE format (version BIGINT NOT NULL); INSERT INTO format VALUES (0)".to_owned());
     }
-    let steps = migrate::steps_after(number("SELECT version FROM format").await?)?;
+    let steps = migrate::steps_after(found.unwrap_or(0))?;
     if !steps.is_empty() {
         steps.iter().for_each(|step| session.script(dialect::migration(step)));
         session.script(format!("{} UPDATE format SET version = {}", include_str!("tuning.sql"), migrate::FORMAT));

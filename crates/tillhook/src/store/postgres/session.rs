@@ -32,7 +32,7 @@ enum Request {
     Typed(String, Vec<Argument>),
 }
 
-pub(super) struct Session {
+pub(in crate::store) struct Session {
     client: Option<Object>,
     unsent: Mutex<Vec<Request>>,
     committed: AtomicBool,

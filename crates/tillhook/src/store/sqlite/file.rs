@@ -75,7 +75,7 @@ fn open_private(path: &Path) -> io::Result<File> {
     options.write(true).create(true).truncate(false).open(path)
 }
 
-fn connect(path: &Path, flags: OpenFlags) -> Result<Connection, StoreError> {
+pub(super) fn connect(path: &Path, flags: OpenFlags) -> Result<Connection, StoreError> {
     // An absolute path is never one of SQLite's special names, which would keep nothing on disk.
     let path = std::path::absolute(path).map_err(StoreError::unavailable)?;
     let connection = Connection::open_with_flags(path, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
@@ -85,13 +85,13 @@ fn connect(path: &Path, flags: OpenFlags) -> Result<Connection, StoreError> {
 }
 
 /// The file's format, 0 if it is empty, or `None` if it is another program's.
-fn format(connection: &Connection) -> Result<Option<i64>, StoreError> {
+pub(super) fn format(connection: &Connection) -> Result<Option<i64>, StoreError> {
     let sql = "SELECT CASE WHEN application_id = ?1 THEN user_version WHEN NOT EXISTS (SELECT 1 FROM sqlite_schema) THEN 0 END
                FROM pragma_application_id, pragma_user_version";
     Ok(connection.query_row(sql, [APPLICATION_ID], |row| row.get(0))?)
 }
 
-fn upgrade(connection: &mut Connection, steps: &[&str]) -> rusqlite::Result<()> {
+pub(super) fn upgrade(connection: &mut Connection, steps: &[&str]) -> rusqlite::Result<()> {
     if steps.is_empty() {
         return Ok(());
     }

@@ -1,5 +1,6 @@
 //! The SQLite driver: one writer thread that shares commits, and a few readers.
 
+pub(super) mod archive;
 mod connection;
 mod file;
 #[cfg(feature = "testing")]
@@ -82,5 +83,12 @@ impl Driver for Sqlite {
 
     fn is_shared(&self) -> bool {
         false
+    }
+
+    fn purge(&self, rewrite: bool) -> BoxFuture<'_, Result<bool, StoreError>> {
+        let path = self.readers.path.clone();
+        Box::pin(async move {
+            spawn_blocking(move || archive::purge(&path, rewrite)).await.map_err(StoreError::unavailable)?
+        })
     }
 }

@@ -23,7 +23,7 @@ pub fn server(variable: &str) -> Url {
 /// Removed when it is dropped.
 pub struct Database {
     pub location: String,
-    name: String,
+    pub(super) name: String,
     folder: Option<TempDir>,
 }
 

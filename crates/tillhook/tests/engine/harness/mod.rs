@@ -1,11 +1,14 @@
 //! An engine behind a socket, with a stopped clock and an app on each kind of destination.
 
 pub mod app;
+mod buyer;
 pub mod database;
+mod dump;
 
 use std::{sync::Arc, time::Duration};
 
 pub use app::App;
+pub use buyer::{Buyer, PURCHASE};
 pub use database::{Backend, Database};
 use jiff::Timestamp;
 use serde_json::Value;

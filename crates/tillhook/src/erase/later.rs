@@ -1,0 +1,134 @@
+//! Keeps an erased person's data from coming back with a later event or a reply from Stripe.
+//!
+//! This runs inside apply, and costs nothing until somebody of that source has been erased.
+
+use std::collections::HashMap;
+
+use tillhook_core::ledger::{Observation, Reading, Rules};
+
+use super::{
+    erase_messages, erase_rows,
+    person::{Links, Person},
+};
+use crate::{
+    StoreError,
+    apply::record::{Prepared, Work},
+    clock::Millis,
+    prune::is_email,
+    store::{MessageKey, driver::Tx, personal, registry::KnownSource},
+};
+
+/// A Checkout Session lives this long. An address alone doesn't claim a purchase that was begun later than this after
+/// the erasure: the person has come back, and their parcel needs its label.
+const RETURNS_AFTER: Millis = 86_400_000;
+
+/// Erases the batch's events that are an erased person's, and gives scrubbed work to put in their places.
+pub(crate) async fn censor(
+    tx: &Tx,
+    batch: &[Work],
+    sources: &[KnownSource],
+    rules: &Rules,
+) -> Result<HashMap<usize, Work>, StoreError> {
+    let mut censored = HashMap::new();
+    for source in sources.iter().filter(|source| source.has_erased).map(|source| &*source.name) {
+        // An event may tie a new payment to the person, and with it other events of this batch.
+        while censor_once(tx, batch, source, rules, &mut censored).await? {}
+    }
+    Ok(censored)
+}
+
+/// Tells whether more is known of anybody now.
+async fn censor_once(
+    tx: &Tx,
+    batch: &[Work],
+    source: &str,
+    rules: &Rules,
+    censored: &mut HashMap<usize, Work>,
+) -> Result<bool, StoreError> {
+    let left = batch.iter().enumerate().filter(|(at, _)| !censored.contains_key(at));
+    let left: Vec<_> = left.map(|(at, work)| (at, work, clues(work, source))).collect();
+    let all_clues = left.iter().flat_map(|(.., clues)| clues).map(|clue| (source, clue.as_str())).collect();
+    let (mut buried, mut suspects) = (personal::tombstones(tx, all_clues).await?.into_iter(), HashMap::new());
+    for (at, work, clues) in left {
+        let is_buried = buried.by_ref().take(clues.len()).flatten().count() > 0;
+        match work {
+            Work::Event(one) if is_buried || one.event.source == source && is_guest_charge(one) => {
+                suspects.insert(MessageKey::event(one.event.seq), (at, &**one));
+            }
+            Work::Reply(reply) if is_buried => {
+                let mut reply = reply.clone();
+                reply.observation.scrub();
+                censored.insert(at, Work::Reply(reply));
+            }
+            _ => {}
+        }
+    }
+
+    let mut links = Vec::new();
+    for body in personal::bodies(tx, &suspects.keys().copied().collect::<Vec<_>>()).await? {
+        links.push((body.key, Links::of_message(body.key, &body.unpack(tx).await?)));
+    }
+    let words = links.iter().flat_map(|(_, links)| links.words()).map(|word| (source, word.as_str())).collect();
+    let (mut buried, mut theirs, mut news) =
+        (personal::tombstones(tx, words).await?.into_iter(), Vec::new(), Vec::new());
+    for (key, links) in &links {
+        let (mut person, mut unburied) = (Person::default(), Vec::new());
+        for (word, tombstone) in links.words().zip(buried.by_ref()) {
+            let is_new_purchase = |at| links.created.is_some_and(|made| made.saturating_mul(1000) > at + RETURNS_AFTER);
+            match tombstone {
+                Some(tombstone) if is_email(word) && is_new_purchase(tombstone.erased_at) => {}
+                Some(tombstone) => person.learn(word, tombstone.named),
+                None => unburied.push(word.clone()),
+            }
+        }
+        if person.claim(links) {
+            let (at, prepared) = suspects[key];
+            censored.insert(at, Work::Event(Box::new(scrub(prepared))));
+            theirs.push(*key);
+            news.append(&mut unburied);
+        }
+    }
+    news.sort_unstable();
+    news.dedup();
+    if !news.is_empty() {
+        personal::bury(tx, source, &news, None)?;
+        // What came before the event that gave them away. An address may be another customer's too.
+        let ids: Vec<_> = news.iter().filter(|word| !is_email(word)).cloned().collect();
+        theirs.extend(personal::naming(tx, &ids).await?);
+        erase_rows(tx, source, &ids).await?;
+    }
+    theirs.sort_unstable();
+    theirs.dedup();
+    erase_messages(tx, source, &theirs, rules).await?;
+    Ok(!news.is_empty())
+}
+
+/// The words to look up for a piece of work, if it is of this source.
+fn clues(work: &Work, source: &str) -> Vec<String> {
+    let of = |observation: &Observation| observation.keys().into_iter().map(|key| key.id);
+    let mut clues: Vec<_> = match work {
+        Work::Event(one) if one.event.source == source => {
+            let Reading { object, lane, terms, observation, .. } = &one.reading;
+            terms.iter().chain(object).chain([lane]).cloned().chain(observation.iter().flat_map(of)).collect()
+        }
+        Work::Reply(reply) if reply.source == source => {
+            of(&reply.observation).chain(reply.observation.customer().map(str::to_owned)).collect()
+        }
+        _ => Vec::new(),
+    };
+    clues.sort_unstable();
+    clues.dedup();
+    clues
+}
+
+/// Its only clue may be its billing address, which a reading leaves out.
+fn is_guest_charge(one: &Prepared) -> bool {
+    one.reading.customer.is_none() && one.event.envelope.kind.starts_with("charge.")
+}
+
+fn scrub(prepared: &Prepared) -> Prepared {
+    let mut prepared = prepared.clone();
+    prepared.reading.terms.retain(|term| !is_email(term));
+    prepared.reading.observation.iter_mut().for_each(Observation::scrub);
+    prepared
+}

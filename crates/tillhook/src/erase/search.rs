@@ -1,0 +1,148 @@
+//! One pass over every body and ledger row, in short reads.
+
+use std::{
+    collections::{BTreeSet, HashSet},
+    time::Instant,
+};
+
+use tillhook_core::ledger::{self, Ledger, Scope};
+use tokio::time::sleep;
+
+use super::{
+    Erasure,
+    person::{Links, Person},
+};
+use crate::{
+    Engine, StoreError,
+    query::RequestError,
+    store::{
+        MessageKey,
+        driver::{Access, Tx},
+        personal::{self, LedgerRow, Shelf},
+    },
+};
+
+/// A read of this many rows takes a few milliseconds.
+const PAGE: usize = 512;
+/// No buyer has this many events and facts. It bounds the search's memory.
+const MAX_MESSAGES: usize = 500_000;
+/// An address that this many customers have is a placeholder, not a person's.
+const MAX_CUSTOMERS: usize = 1000;
+const MAX_LEFT: usize = 100;
+
+pub(super) struct Search {
+    source: String,
+    pub person: Person,
+    /// Theirs, in the order in which they were found.
+    pub messages: Vec<MessageKey>,
+    found: HashSet<MessageKey>,
+    /// As of the latest pass.
+    ledger_rows: u64,
+    left: BTreeSet<String>,
+}
+
+impl Engine {
+    pub(super) async fn search_everything(&self, mut search: Search) -> Result<Search, RequestError> {
+        (search.ledger_rows, search.left) = Default::default();
+        // No shelf stands for the ledger.
+        for shelf in Shelf::ALL.map(Some).into_iter().chain([None]) {
+            let mut next = Some(0);
+            while let Some(after) = next {
+                let began = Instant::now();
+                let page = self.inner.store.transact(Access::Read, async move |tx| {
+                    let last = match shelf {
+                        Some(shelf) => search.bodies(&tx, shelf, after).await?,
+                        None => search.ledger(&tx, after).await?,
+                    };
+                    Ok((search, last))
+                });
+                (search, next) = page.await?;
+                if search.messages.len() > MAX_MESSAGES || search.person.customers.len() > MAX_CUSTOMERS {
+                    let problem = "this leads to too much to be one person's; erase each customer by their id";
+                    return Err(RequestError::Conflict(problem.into()));
+                }
+                let rest = self.inner.pacer.rest_after(&self.inner.inbox, began.elapsed());
+                if !rest.is_zero() {
+                    sleep(rest).await;
+                }
+            }
+        }
+        Ok(search)
+    }
+}
+
+impl Search {
+    pub fn new(source: String, person: Person) -> Self {
+        Self { source, person, messages: Vec::new(), found: HashSet::new(), ledger_rows: 0, left: BTreeSet::new() }
+    }
+
+    pub fn summary(&self) -> Erasure {
+        let facts = self.messages.iter().filter(|key| key.is_fact()).count() as u64;
+        Erasure {
+            customers: self.person.customers.iter().cloned().collect(),
+            events: self.messages.len() as u64 - facts,
+            facts,
+            ledger_rows: self.ledger_rows,
+            left: self.left.iter().cloned().collect(),
+            ..Erasure::default()
+        }
+    }
+
+    /// Looks through a page, and gives the seq after which the next begins.
+    async fn bodies(&mut self, tx: &Tx, shelf: Shelf, after: i64) -> Result<Option<i64>, StoreError> {
+        let page = personal::bodies_after(tx, shelf, after, PAGE).await?;
+        for body in &page {
+            if body.source != self.source || self.found.contains(&body.key) {
+                continue;
+            }
+            let json = body.unpack(tx).await?;
+            if !self.person.appears_in(&json) {
+                continue;
+            }
+            let links = Links::of_message(body.key, &json);
+            if self.person.claim(&links) {
+                self.found.insert(body.key);
+                self.messages.push(body.key);
+            } else if self.person.address_appears_in(&json) {
+                self.leave(links.customer.as_ref().unwrap_or(&body.id));
+            }
+        }
+        Ok(page.get(PAGE - 1).map(|body| body.key.0.abs()))
+    }
+
+    async fn ledger(&mut self, tx: &Tx, after: i64) -> Result<Option<i64>, StoreError> {
+        let page = personal::ledger_after(tx, after, PAGE).await?;
+        for row in &page {
+            let texts = [row.key.id.as_bytes(), &row.state];
+            if row.source != self.source || !texts.iter().any(|text| self.person.appears_in(text)) {
+                continue;
+            }
+            let is_theirs = self.person.claim(&links_of(row));
+            let scrubbed = ledger::scrub(&row.key, &row.state).ok().filter(|_| is_theirs);
+            let kept = scrubbed.as_ref().unwrap_or(&row.state);
+            self.ledger_rows += u64::from(*kept != row.state);
+            if self.person.address_appears_in(kept) {
+                self.leave(row.customer.as_ref().filter(|_| !is_theirs).unwrap_or(&row.key.id));
+            }
+        }
+        Ok(page.get(PAGE - 1).map(|row| row.seq))
+    }
+
+    fn leave(&mut self, id: &str) {
+        if self.left.len() < MAX_LEFT {
+            self.left.insert(id.to_owned());
+        }
+    }
+}
+
+fn links_of(row: &LedgerRow) -> Links {
+    if row.key.kind == ledger::Kind::Reference {
+        return Links::default();
+    }
+    let mut ledger = Ledger::new(Scope { source: row.source.clone(), account: None, livemode: false });
+    let order = ledger.load(row.key.clone(), Some(&row.state)).ok().and_then(|()| ledger.order(&row.key.id).ok()?);
+    let mut links = Links::of(&serde_json::to_value(order).unwrap_or_default());
+    links.customer.clone_from(&row.customer);
+    links.ids.extend([&row.key.id].into_iter().chain(&row.parent).cloned());
+    links
+}

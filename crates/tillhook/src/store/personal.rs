@@ -1,0 +1,238 @@
+//! The rows that hold personal data, as pruning and erasing see them. Every write needs `Access::Exclusive`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use sha2::{Digest, Sha256};
+use tillhook_core::ledger::Key;
+
+use super::{
+    MessageKey, StoreError,
+    apply::{SMALL_BODY_BYTES, packed_body},
+    codec,
+    driver::Tx,
+    value::{from_columns, params},
+};
+use crate::{DeliveryState, clock::Millis};
+
+/// An event or a fact that still has its body.
+pub(crate) struct Body {
+    pub key: MessageKey,
+    pub id: String,
+    pub source: String,
+    /// Only a small one is loaded with its row, which bounds a batch's memory.
+    packed: Option<Vec<u8>>,
+}
+from_columns!(Body: key, id, source, packed);
+
+impl Body {
+    /// A damaged body reads as empty.
+    pub async fn unpack(&self, tx: &Tx) -> Result<Vec<u8>, StoreError> {
+        let large = if self.packed.is_none() { packed_body(tx, self.key).await? } else { None };
+        Ok(self.packed.as_ref().or(large.as_ref()).and_then(|packed| codec::unpack(packed).ok()).unwrap_or_default())
+    }
+}
+
+/// The two tables of messages.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Shelf {
+    Events,
+    Facts,
+}
+
+impl Shelf {
+    pub const ALL: [Self; 2] = [Self::Events, Self::Facts];
+
+    pub fn key(self, seq: i64) -> MessageKey {
+        if self == Self::Facts { MessageKey::fact(seq) } else { MessageKey::event(seq) }
+    }
+
+    fn name(self) -> &'static str {
+        if self == Self::Facts { "facts" } else { "events" }
+    }
+
+    /// The start of a query for [`Body`]s, up to the name of the column with their seq.
+    fn bodies(self) -> (String, &'static str) {
+        let small = format!("id, source, CASE WHEN length(body) <= {SMALL_BODY_BYTES} THEN body END");
+        match self {
+            Self::Events => (format!("SELECT seq, {small} FROM bodies JOIN events ON seq = event WHERE"), "event"),
+            Self::Facts => (format!("SELECT -seq, {small} FROM facts WHERE body IS NOT NULL AND"), "seq"),
+        }
+    }
+}
+
+pub(crate) async fn bodies(tx: &Tx, keys: &[MessageKey]) -> Result<Vec<Body>, StoreError> {
+    let mut found = Vec::new();
+    for shelf in Shelf::ALL {
+        let (select, seq) = shelf.bodies();
+        let keys = keys.iter().filter(|key| key.is_fact() == (shelf == Shelf::Facts));
+        let runs: Vec<_> = keys.map(|key| params![key.0.abs()]).collect();
+        found.extend(tx.query_each::<Body, 1>(&format!("{select} {seq} = ?1"), runs).await?);
+    }
+    Ok(found)
+}
+
+pub(crate) async fn bodies_after(tx: &Tx, shelf: Shelf, after: i64, limit: usize) -> Result<Vec<Body>, StoreError> {
+    let (select, seq) = shelf.bodies();
+    tx.query(&format!("{select} {seq} > ?1 ORDER BY {seq} LIMIT ?2"), &params![after, limit]).await
+}
+
+/// Replaces a packed body, or deletes it.
+pub(crate) fn write_bodies(tx: &Tx, bodies: &[(MessageKey, Option<Vec<u8>>)]) -> Result<(), StoreError> {
+    let of = |facts: bool| bodies.iter().filter(move |(key, _)| key.is_fact() == facts);
+    tx.execute_each(
+        "UPDATE facts SET body = ?2 WHERE seq = ?1",
+        of(true).map(|(key, body)| params![-key.0, body.as_deref()]),
+    )?;
+    tx.execute_each(
+        "UPDATE bodies SET body = ?2 WHERE event = ?1",
+        of(false).filter_map(|(key, body)| Some(params![key.0, body.as_ref()?])),
+    )?;
+    let deleted = of(false).filter(|(_, body)| body.is_none());
+    tx.execute_each("DELETE FROM bodies WHERE event = ?1", deleted.map(|(key, _)| params![key.0]))
+}
+
+pub(crate) fn drop_terms(tx: &Tx, terms: &[(String, MessageKey)]) -> Result<(), StoreError> {
+    let runs = terms.iter().map(|(term, key)| params![term, key.0]);
+    tx.execute_each("DELETE FROM mentions WHERE term = ?1 AND message = ?2", runs)
+}
+
+/// What has been done with a message, and what is left.
+pub(crate) struct Work {
+    deliveries: Vec<(i64, DeliveryState)>,
+    is_unapplied: bool,
+}
+
+impl Work {
+    /// How many of its deliveries are waiting or dead.
+    pub fn unfinished(&self) -> usize {
+        self.deliveries
+            .iter()
+            .filter(|(_, state)| matches!(state, DeliveryState::Waiting | DeliveryState::Dead))
+            .count()
+    }
+
+    pub fn needs_body(&self) -> bool {
+        self.is_unapplied || self.unfinished() > 0
+    }
+}
+
+pub(crate) async fn work(tx: &Tx, keys: &[MessageKey]) -> Result<BTreeMap<MessageKey, Work>, StoreError> {
+    let runs = || keys.iter().map(|key| params![key.0]).collect::<Vec<_>>();
+    let deliveries = tx.select_each("SELECT id, state FROM deliveries WHERE message = ?1", runs()).await?;
+    let unapplied = "SELECT 1 FROM unapplied WHERE event = ?1 UNION ALL SELECT 1 FROM parked WHERE event = ?1";
+    let unapplied: Vec<Vec<bool>> = tx.select_each(unapplied, runs()).await?;
+    let work =
+        deliveries.into_iter().zip(unapplied).map(|(deliveries, it)| Work { deliveries, is_unapplied: !it.is_empty() });
+    Ok(keys.iter().copied().zip(work).collect())
+}
+
+/// Blanks what apps answered to these messages.
+pub(crate) fn drop_replies<'a>(tx: &Tx, work: impl Iterator<Item = &'a Work>) -> Result<(), StoreError> {
+    let runs = work.flat_map(|work| &work.deliveries).map(|(id, _)| params![*id]);
+    tx.execute_each("UPDATE attempts SET reply = '' WHERE delivery = ?1 AND reply <> ''", runs)
+}
+
+/// Holds the messages that still need their bodies, and releases the others.
+pub(crate) fn hold(tx: &Tx, work: &BTreeMap<MessageKey, Work>) -> Result<(), StoreError> {
+    let those = |held| work.iter().filter(move |(_, work)| work.needs_body() == held).map(|(key, _)| params![key.0]);
+    tx.execute_each("INSERT INTO held (message) VALUES (?1) ON CONFLICT DO NOTHING", those(true))?;
+    tx.execute_each("DELETE FROM held WHERE message = ?1", those(false))
+}
+
+pub(crate) async fn held_after(tx: &Tx, after: MessageKey, limit: usize) -> Result<Vec<MessageKey>, StoreError> {
+    tx.query("SELECT message FROM held WHERE message > ?1 ORDER BY message LIMIT ?2", &params![after.0, limit]).await
+}
+
+/// The last seq that pruning has dealt with.
+pub(crate) async fn pruned_to(tx: &Tx, shelf: Shelf) -> Result<i64, StoreError> {
+    Ok(tx.first("SELECT seq FROM pruned WHERE name = ?1", &params![shelf.name()]).await?.unwrap_or(0))
+}
+
+pub(crate) fn set_pruned_to(tx: &Tx, shelf: Shelf, seq: i64) -> Result<(), StoreError> {
+    let sql = "INSERT INTO pruned (name, seq) VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET seq = excluded.seq";
+    tx.execute(sql, &params![shelf.name(), seq])
+}
+
+/// The next seqs, each with the time when its message was stored.
+pub(crate) async fn ages(tx: &Tx, shelf: Shelf, after: i64, limit: usize) -> Result<Vec<(i64, Millis)>, StoreError> {
+    let sql = match shelf {
+        Shelf::Events => "SELECT seq, received_at FROM events WHERE seq > ?1 ORDER BY seq LIMIT ?2",
+        Shelf::Facts => "SELECT seq, recorded_at FROM facts WHERE seq > ?1 ORDER BY seq LIMIT ?2",
+    };
+    tx.query(sql, &params![after, limit]).await
+}
+
+/// Whether each id is named by an event after `seq`.
+pub(crate) async fn named_after(tx: &Tx, ids: Vec<&str>, seq: i64) -> Result<Vec<bool>, StoreError> {
+    let sql = "SELECT 1 FROM history WHERE object = ?1 AND message > ?2
+               UNION ALL SELECT 1 FROM mentions WHERE term = ?1 AND message > ?2 LIMIT 1";
+    let runs: Vec<_> = ids.into_iter().map(|id| params![id, seq]).collect();
+    Ok(tx.select_each::<bool, 2>(sql, runs).await?.iter().map(|found| !found.is_empty()).collect())
+}
+
+/// The applied events and the facts that name these ids, in any source.
+pub(crate) async fn naming(tx: &Tx, ids: &[String]) -> Result<Vec<MessageKey>, StoreError> {
+    let sql = "SELECT message FROM history WHERE object = ?1 UNION ALL SELECT message FROM mentions WHERE term = ?1";
+    let runs: Vec<_> = ids.iter().map(|id| params![id]).collect();
+    Ok(tx.query_each(sql, runs).await?.into_iter().collect::<BTreeSet<_>>().into_iter().collect())
+}
+
+pub(crate) struct LedgerRow {
+    pub seq: i64,
+    pub key: Key,
+    pub source: String,
+    pub customer: Option<String>,
+    pub parent: Option<String>,
+    pub status: Option<String>,
+    pub wake_at: Option<Millis>,
+    pub state: Vec<u8>,
+}
+from_columns!(LedgerRow: seq, key, source, customer, parent, status, wake_at, state);
+
+const LEDGER_ROWS: &str = "SELECT seq, kind, id, source, customer, parent, status, wake_at, state FROM ledger";
+
+/// The rows with these ids, in any source.
+pub(crate) async fn ledger_rows(tx: &Tx, ids: &[String]) -> Result<Vec<LedgerRow>, StoreError> {
+    let runs: Vec<_> = ids.iter().map(|id| params![id]).collect();
+    tx.query_each(&format!("{LEDGER_ROWS} WHERE id = ?1"), runs).await
+}
+
+pub(crate) async fn ledger_after(tx: &Tx, after: i64, limit: usize) -> Result<Vec<LedgerRow>, StoreError> {
+    tx.query(&format!("{LEDGER_ROWS} WHERE seq > ?1 ORDER BY seq LIMIT ?2"), &params![after, limit]).await
+}
+
+pub(crate) fn write_states(tx: &Tx, rows: &[LedgerRow]) -> Result<(), StoreError> {
+    tx.execute_each("UPDATE ledger SET state = ?2 WHERE seq = ?1", rows.iter().map(|row| params![row.seq, &row.state]))
+}
+
+/// What is remembered of an erased id or address.
+#[derive(Clone, Copy)]
+pub(crate) struct Tombstone {
+    pub named: bool,
+    pub erased_at: Millis,
+}
+from_columns!(Tombstone: named, erased_at);
+
+fn digest(source: &str, word: &str) -> Vec<u8> {
+    Sha256::new().chain_update(source).chain_update([0]).chain_update(word).finalize()[..16].to_vec()
+}
+
+/// The tombstone of each pair of a source and a word.
+pub(crate) async fn tombstones(tx: &Tx, words: Vec<(&str, &str)>) -> Result<Vec<Option<Tombstone>>, StoreError> {
+    let digests: Vec<_> = words.into_iter().map(|(source, word)| digest(source, word)).collect();
+    let runs: Vec<_> = digests.iter().map(|digest| params![digest]).collect();
+    let found: Vec<Vec<Tombstone>> =
+        tx.select_each("SELECT named, erased_at FROM erased WHERE digest = ?1", runs).await?;
+    Ok(found.into_iter().map(|mut found| found.pop()).collect())
+}
+
+/// Writes tombstones for distinct words, of which `named` may be one.
+pub(crate) fn bury(tx: &Tx, source: &str, words: &[String], named: Option<&str>) -> Result<(), StoreError> {
+    let digests: Vec<_> = words.iter().map(|word| (digest(source, word), named == Some(word))).collect();
+    tx.execute_each(
+        "INSERT INTO erased (digest, named, erased_at) VALUES (?1, ?2, ?3) ON CONFLICT (digest) DO UPDATE SET
+             named = CASE WHEN erased.named = 1 THEN 1 ELSE excluded.named END, erased_at = excluded.erased_at",
+        digests.iter().map(|(digest, named)| params![digest, *named, tx.clock.millis()]),
+    )?;
+    tx.execute("UPDATE sources SET has_erased = 1 WHERE name = ?1 AND has_erased = 0", &params![source])
+}

@@ -1,0 +1,174 @@
+//! After `erase`, a person's details are nowhere, and the money is still accounted for.
+
+use tillhook::{
+    EraseRequest, Erasure,
+    operate::Pass,
+    query::{DeliveryFilter, RequestError, Scope},
+};
+
+use crate::harness::*;
+
+const NONE: [&str; 0] = [];
+
+fn request(customer: &str) -> EraseRequest {
+    EraseRequest { customer: customer.to_owned(), ..Default::default() }
+}
+
+async fn erase(rig: &Rig, customer: &str) -> Erasure {
+    rig.engine.erase(&request(customer)).await.unwrap()
+}
+
+async fn buy(rig: &Rig, buyer: &Buyer) {
+    for kind in PURCHASE {
+        assert_eq!(rig.send(&buyer.event(kind)).await, "200 queued");
+    }
+    rig.settle().await;
+}
+
+/// The details that are anywhere in SQLite's file or its log, free space included.
+fn in_files<'a>(rig: &Rig, buyer: &'a Buyer) -> Vec<&'a str> {
+    // Another process reads them: closing a descriptor of the file in this one would drop SQLite's locks.
+    let files = [rig.database.location.clone(), format!("{}-wal", rig.database.location)];
+    let bytes = std::process::Command::new("cat").args(files).output().unwrap().stdout;
+    let text = String::from_utf8_lossy(&bytes).to_ascii_lowercase();
+    buyer.details().into_iter().filter(|detail| text.contains(&detail.to_ascii_lowercase())).collect()
+}
+
+on_every_store! {
+    async fn a_customer_is_in_no_row_or_body_afterwards_by_whichever_name(backend) {
+        let (rig, bystander) = (Rig::new(backend).await, Buyer::new());
+        rig.app.respond(async |call| call.json["data"]["object"]["metadata"].to_string());
+        buy(&rig, &bystander).await;
+        let names: [fn(&Buyer) -> String; 3] =
+            [|it| it.story.customer.clone(), |it| format!(" {} ", it.story.email.to_uppercase()), |it| it.story.charge.clone()];
+        for name in names {
+            let (buyer, others) = (Buyer::new(), rig.database.dump().await);
+            buy(&rig, &buyer.as_guest()).await;
+            buy(&rig, &buyer).await;
+            for kind in ["customer.updated", "customer.subscription.created", "invoice.paid"] {
+                rig.deliver(&buyer.event(kind)).await;
+            }
+            let detached = buyer.event("customer.updated").with_fresh_id().set("type", "payment_method.detached");
+            let detached = detached.unset("data.object.email");
+            rig.deliver(&detached.with("id", format!("pm_{}", fastrand::u64(..))).set("data.previous_attributes.customer", &*buyer.story.customer)).await;
+
+            let before = rig.database.dump().await;
+            let counted = rig.engine.erase(&EraseRequest { dry_run: true, ..request(&name(&buyer)) }).await.unwrap();
+            assert_eq!(rig.database.dump().await, before, "a dry run changes nothing");
+            assert_eq!((counted.events, counted.ledger_rows, &counted.customers), (14, 3, &vec![buyer.story.customer.clone()]));
+            let mut erased = erase(&rig, &name(&buyer)).await;
+            assert_eq!(std::mem::take(&mut erased.may_linger), backend != Backend::Sqlite);
+            assert_eq!(erased, counted);
+
+            assert_eq!(buyer.traces_in(&rig.database).await, NONE);
+            let after = rig.database.dump().await;
+            for table in ["bodies", "facts", "ledger", "mentions", "attempts"] {
+                assert!(others[table].iter().all(|row| after[table].contains(row)), "another's row in {table} changed");
+            }
+            let order = rig.engine.order(&Scope::default(), &buyer.story.session).await.unwrap().unwrap();
+            assert_eq!((order.amount, order.disputed), (Some(buyer.story.amount), true));
+            assert!(rig.engine.access(&Scope::default(), &buyer.story.customer).await.unwrap().unwrap().active);
+        }
+    }
+
+    async fn a_guest_is_found_by_a_billing_address_or_a_payment_alone(backend) {
+        let (rig, by_email, by_payment) = (Rig::new(backend).await, Buyer::new().as_guest(), Buyer::new().as_guest());
+        for guest in [&by_email, &by_payment] {
+            rig.deliver(&guest.event("charge.dispute.created").unset("data.object.payment_intent")).await;
+            rig.deliver(&guest.event("charge.succeeded")).await;
+        }
+        assert_eq!(erase(&rig, &by_email.story.email).await.events, 2);
+        assert_eq!(erase(&rig, &by_payment.story.payment_intent).await.events, 2);
+        assert_eq!([by_email.traces_in(&rig.database).await, by_payment.traces_in(&rig.database).await], [NONE; 2]);
+    }
+
+    async fn unapplied_waiting_and_dead_work_goes_out_redacted(backend) {
+        let rig = Rig::with(backend, |settings| settings.destinations[0].retry.attempts = 1).await;
+        let buyer = Buyer::new();
+        rig.app.answer(|_| 500);
+        rig.engine.pause("shop").await.unwrap();
+        rig.deliver(&buyer.event("checkout.session.completed").with("metadata.orderId", "42")).await;
+        rig.send(&buyer.event("customer.subscription.created").with("metadata.userId", "user_7")).await;
+
+        assert_eq!(erase(&rig, &buyer.story.customer).await.unfinished_deliveries, 2);
+        assert_eq!(buyer.traces_in(&rig.database).await, NONE);
+
+        rig.app.answer(|_| 200);
+        rig.engine.resume("shop").await.unwrap();
+        rig.engine.retry_deliveries(&DeliveryFilter::default(), Pass::default()).await.unwrap();
+        rig.settle().await;
+        assert_eq!(rig.shop.accepted_kinds(), ["order.paid", "access.changed"]);
+        let session = &rig.app.accepted()[0].json["data"]["object"];
+        assert_eq!((&session["metadata"], &session["amount_total"]), (&serde_json::json!({"orderId": "42"}), &buyer.story.amount.into()));
+        assert!(rig.engine.access(&Scope::default(), "user_7").await.unwrap().unwrap().active);
+        let sent: String = [rig.app.accepted(), rig.shop.accepted()].concat().iter().map(|call| call.json.to_string()).collect();
+        assert!(!buyer.details().iter().any(|detail| sent.contains(detail)));
+        assert_eq!(rig.database.dump().await["flags"], NONE, "the ledger reads a redacted event without complaint");
+
+        rig.engine.prune().await.unwrap();
+        assert_eq!(rig.database.dump().await["bodies"], NONE);
+    }
+
+    async fn later_events_bring_nothing_back(backend) {
+        let (rig, buyer) = (Rig::new(backend).await, Buyer::new());
+        rig.deliver(&buyer.event("customer.created")).await;
+        erase(&rig, &buyer.story.customer).await;
+
+        // The dispute says nothing of whose it is until the events after it do.
+        let again = Buyer { story: buyer.story.again(), ..buyer.clone() };
+        rig.deliver(&again.event("charge.dispute.created").with("evidence.customer_email_address", "")).await;
+        rig.deliver(&again.event("checkout.session.completed")).await;
+        buy(&rig, &buyer).await;
+        buy(&rig, &buyer.as_guest()).await;
+        rig.deliver(&buyer.as_guest().event("charge.succeeded")).await;
+        assert_eq!(buyer.traces_in(&rig.database).await, NONE);
+        let paid: Vec<_> = rig.shop.accepted().into_iter().filter(|call| call.kind() == "order.paid").collect();
+        assert!(paid.len() == 3 && paid.iter().all(|call| call.json["data"]["shipping"].is_null()));
+    }
+
+    async fn a_guest_who_comes_back_days_later_gets_their_parcel(backend) {
+        let (rig, guest) = (Rig::new(backend).await, Buyer::new().as_guest());
+        buy(&rig, &guest).await;
+        erase(&rig, &guest.story.email).await;
+        rig.clock.advance(seconds(2 * 86_400));
+        let purchase = guest.as_guest().event("checkout.session.completed");
+        rig.deliver(&purchase.with("created", rig.clock.now().as_second())).await;
+        assert_eq!(rig.shop.accepted().last().unwrap().json["data"]["shipping"]["name"], guest.name);
+    }
+
+    async fn what_only_shares_the_address_is_left_and_named(backend) {
+        let (rig, buyer, mut partner) = (Rig::new(backend).await, Buyer::new(), Buyer::new());
+        partner.story.email.clone_from(&buyer.story.email);
+        buy(&rig, &buyer).await;
+        buy(&rig, &partner).await;
+        assert_eq!(erase(&rig, &buyer.story.customer).await.left[0], partner.story.customer);
+        rig.deliver(&partner.event("customer.updated")).await;
+        assert_eq!(rig.app.accepted().last().unwrap().json["data"]["object"]["name"], partner.name);
+        assert_eq!(rig.database.tables_with(&[&partner.street]).await, ["bodies", "facts", "ledger"]);
+
+        assert_eq!(erase(&rig, &buyer.story.email).await.left, NONE);
+        assert_eq!(partner.traces_in(&rig.database).await, NONE);
+    }
+}
+
+#[tokio::test]
+async fn erasing_leaves_nothing_in_sqlite_s_file_or_log() {
+    let (rig, buyer) = (Rig::new(Backend::Sqlite).await, Buyer::new());
+    buy(&rig, &buyer).await;
+    // The stale copy that SQLite now and then leaves of a row that it has moved.
+    let stale = format!("INSERT INTO held VALUES ('{}'); DELETE FROM held", buyer.street);
+    rig.database
+        .execute(&format!("PRAGMA secure_delete = OFF; INSERT INTO held VALUES (0); {stale} WHERE message <> 0"))
+        .await;
+    assert_eq!(in_files(&rig, &buyer), buyer.details());
+    assert!(!erase(&rig, &buyer.story.customer).await.may_linger);
+    assert_eq!(in_files(&rig, &buyer), NONE);
+}
+
+#[tokio::test]
+async fn only_an_id_or_one_address_names_whom_to_erase() {
+    let rig = Rig::new(Backend::Sqlite).await;
+    for given in ["", "Jenny Rosen", "price_1", "@", "a@example.com, b@example.com", "cus_1 cus_2"] {
+        assert!(matches!(rig.engine.erase(&request(given)).await, Err(RequestError::Invalid(_))), "{given:?}");
+    }
+}

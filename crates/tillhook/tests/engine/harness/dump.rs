@@ -1,0 +1,78 @@
+//! All that a database holds, read behind the engine's back.
+
+use std::collections::BTreeMap;
+
+use rusqlite::types::ValueRef;
+use tokio_postgres::{NoTls, types::Type};
+
+use super::{Database, database::server};
+
+const DICTIONARY: &[u8] = include_bytes!("../../../src/store/dictionary-1.bin");
+
+/// A packed body is unpacked.
+fn text(bytes: &[u8]) -> String {
+    let mut unpacker = zstd::bulk::Decompressor::with_dictionary(DICTIONARY).unwrap();
+    let unpacked = bytes.strip_prefix(b"\x01").filter(|frame| frame.starts_with(b"\x28\xb5\x2f\xfd"));
+    let unpacked = unpacked.map(|frame| unpacker.decompress(frame, 8 << 20).unwrap());
+    String::from_utf8_lossy(unpacked.as_deref().unwrap_or(bytes)).into_owned()
+}
+
+impl Database {
+    /// Each table's rows as text, sorted. The same data gives the same dump in either kind of database.
+    pub async fn dump(&self) -> BTreeMap<String, Vec<String>> {
+        let mut tables = if self.name.is_empty() { self.dump_sqlite() } else { self.dump_postgres().await };
+        tables.values_mut().for_each(|rows| rows.sort());
+        tables
+    }
+
+    /// The tables that hold any of `words` in any letter case, in a column or in a packed body.
+    pub async fn tables_with(&self, words: &[&str]) -> Vec<String> {
+        let holds =
+            |rows: &Vec<String>| words.iter().any(|word| rows.concat().to_lowercase().contains(&word.to_lowercase()));
+        self.dump().await.into_iter().filter(|(_, rows)| holds(rows)).map(|(table, _)| table).collect()
+    }
+
+    fn dump_sqlite(&self) -> BTreeMap<String, Vec<String>> {
+        let connection = rusqlite::Connection::open(&self.location).unwrap();
+        let rows = |sql: &str| {
+            let mut statement = connection.prepare(sql).unwrap();
+            let columns = 0..statement.column_count();
+            let rows = statement.query_map([], |row| {
+                let values = columns.clone().map(|at| match row.get_ref_unwrap(at) {
+                    ValueRef::Integer(number) => number.to_string(),
+                    ValueRef::Text(bytes) | ValueRef::Blob(bytes) => text(bytes),
+                    _ => "NULL".to_owned(),
+                });
+                Ok(values.collect::<Vec<_>>().join("|"))
+            });
+            rows.unwrap().map(Result::unwrap).collect::<Vec<_>>()
+        };
+        let tables = rows("SELECT name FROM sqlite_schema WHERE type = 'table'").into_iter();
+        tables.map(|table| (table.clone(), rows(&format!("SELECT * FROM {table}")))).collect()
+    }
+
+    async fn dump_postgres(&self) -> BTreeMap<String, Vec<String>> {
+        let mut url = server("TILLHOOK_TEST_POSTGRES");
+        url.set_path(&self.name);
+        let (client, connection) = tokio_postgres::connect(url.as_str(), NoTls).await.unwrap();
+        tokio::spawn(connection);
+        let rows = async |sql: &str| {
+            let rows = client.query(sql, &[]).await.unwrap().into_iter().map(|row| {
+                let values = (0..row.len()).map(|at| match *row.columns()[at].type_() {
+                    Type::INT8 => row.get::<_, Option<i64>>(at).map(|number| number.to_string()),
+                    Type::BYTEA => row.get::<_, Option<&[u8]>>(at).map(text),
+                    _ => row.get(at),
+                });
+                values.map(|value| value.unwrap_or("NULL".to_owned())).collect::<Vec<_>>().join("|")
+            });
+            rows.collect::<Vec<_>>()
+        };
+        let mut tables = BTreeMap::new();
+        for table in
+            rows("SELECT tablename FROM pg_tables WHERE schemaname = 'tillhook' AND tablename <> 'format'").await
+        {
+            tables.insert(table.clone(), rows(&format!("SELECT * FROM tillhook.{table}")).await);
+        }
+        tables
+    }
+}

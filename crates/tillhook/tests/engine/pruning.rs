@@ -1,0 +1,100 @@
+//! Personal data goes after `keep_bodies`, and nothing else does.
+
+use tillhook::query::{DeliveryFilter, Paging, Scope};
+
+use crate::harness::*;
+
+const DAY: u64 = 86_400;
+const NONE: [&str; 0] = [];
+
+async fn prune_after(rig: &Rig, time: u64) -> u64 {
+    rig.clock.advance(seconds(time));
+    rig.engine.prune().await.unwrap()
+}
+
+on_every_store! {
+    async fn old_personal_data_goes_and_the_event_is_still_a_duplicate(backend) {
+        let (rig, old, young) = (Rig::new(backend).await, Buyer::new(), Buyer::new());
+        rig.app.respond(async |call| call.json["data"]["object"]["metadata"].to_string());
+        let events = PURCHASE.map(|kind| old.event(kind));
+        for event in &events {
+            rig.deliver(event).await;
+        }
+        assert_eq!(prune_after(&rig, 90 * DAY - 1).await, 0);
+        assert_eq!(old.traces_in(&rig.database).await, ["attempts", "bodies", "facts", "ledger", "mentions"]);
+        let before = rig.engine.status().await.unwrap();
+        rig.deliver(&young.event("checkout.session.completed")).await;
+
+        assert_eq!(prune_after(&rig, 1).await, before.events + before.facts);
+        assert_eq!(old.traces_in(&rig.database).await, NONE);
+        assert_eq!(young.traces_in(&rig.database).await.len(), 5);
+        for event in &events {
+            assert_eq!(rig.send(event).await, "200 duplicate");
+        }
+        let order = rig.engine.order(&Scope::default(), &old.story.session).await.unwrap().unwrap();
+        assert_eq!((order.amount, order.disputed, order.email), (Some(old.story.amount), true, None));
+
+        // A new event for the same payment is no reason to fulfil it again.
+        let facts = rig.shop.calls().len();
+        rig.deliver(&events[2].clone().with_fresh_id()).await;
+        assert_eq!(rig.shop.calls().len(), facts);
+    }
+
+    async fn unfinished_and_dead_work_keeps_its_body_until_it_is_done(backend) {
+        let rig = Rig::with(backend, |settings| settings.destinations[0].retry.attempts = 1).await;
+        let (dead, waiting, unapplied) = (any_event(), any_event(), any_event());
+        rig.app.answer(|_| 500);
+        rig.deliver(&dead).await;
+        rig.engine.pause("app").await.unwrap();
+        rig.deliver(&waiting).await;
+        rig.send(&unapplied).await;
+        assert_eq!(prune_after(&rig, 400 * DAY).await, 0);
+
+        rig.app.answer(|_| 200);
+        rig.engine.resume("app").await.unwrap();
+        rig.settle().await;
+        assert_eq!(prune_after(&rig, 0).await, 2);
+        let filter = DeliveryFilter { state: Some(tillhook::DeliveryState::Dead), ..Default::default() };
+        let id = rig.engine.deliveries(&filter, Paging::default()).await.unwrap().data[0].id;
+        rig.engine.retry_delivery(id).await.unwrap();
+        rig.settle().await;
+        assert_eq!(rig.app.accepted().last().unwrap().body, dead.body());
+        assert_eq!(prune_after(&rig, 0).await, 1);
+        assert_eq!(rig.database.dump().await["held"], NONE);
+    }
+
+    async fn a_pending_order_and_a_live_subscription_keep_what_their_facts_need(backend) {
+        let rig = Rig::with(backend, |settings| settings.keep_bodies = seconds(DAY)).await;
+        let (slow, member) = (Buyer::new(), Buyer::new());
+        rig.deliver(&slow.event("checkout.session.completed").with("payment_status", "unpaid")).await;
+        rig.deliver(&member.event("customer.subscription.created")).await;
+        prune_after(&rig, 2 * DAY).await;
+        assert_eq!(member.traces_in(&rig.database).await, ["ledger"]);
+
+        rig.deliver(&slow.event("payment_intent.succeeded")).await;
+        let paid = rig.shop.accepted().into_iter().find(|call| call.kind() == "order.paid").unwrap();
+        assert_eq!(paid.json["data"]["shipping"]["name"], slow.name);
+        rig.deliver(&member.event("customer.subscription.deleted")).await;
+        prune_after(&rig, DAY).await;
+        assert_eq!([slow.traces_in(&rig.database).await, member.traces_in(&rig.database).await], [NONE; 2]);
+    }
+
+    async fn an_order_keeps_its_details_while_an_event_of_it_is_young(backend) {
+        let (rig, buyer) = (Rig::new(backend).await, Buyer::new());
+        rig.deliver(&buyer.event("payment_intent.payment_failed")).await;
+        rig.clock.advance(seconds(DAY));
+        rig.deliver(&buyer.event("checkout.session.completed")).await;
+        assert_eq!(prune_after(&rig, 89 * DAY).await, 1);
+        assert!(rig.engine.order(&Scope::default(), &buyer.story.session).await.unwrap().unwrap().email.is_some());
+    }
+
+    async fn pruning_goes_through_many_batches_and_never_looks_back(backend) {
+        let rig = Rig::with(backend, |settings| settings.destinations.clear()).await;
+        let events: Vec<_> = (0..300).map(|_| any_event()).collect();
+        futures_util::future::join_all(events.iter().map(|event| rig.send(event))).await;
+        rig.settle().await;
+        assert_eq!(prune_after(&rig, 90 * DAY).await, 300);
+        rig.database.execute("INSERT INTO bodies (event, body) VALUES (1, 'planted')").await;
+        assert_eq!(prune_after(&rig, DAY).await, 0);
+    }
+}
