@@ -8,6 +8,7 @@
 pub mod admin;
 mod alerts;
 mod apply;
+pub mod check;
 mod clock;
 mod deliver;
 mod engine;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use url::Url;
 
 use crate::{Alert, Engine, StoreError, clock::Millis, deliver::root_cause, store::alerts::Phase, tls};
@@ -46,13 +46,21 @@ impl Engine {
     }
 }
 
-/// The error never quotes the URL, which is a secret.
 async fn post(url: Url, alert: &Alert) -> Result<(), String> {
     let Alert { kind, subject, text, since, .. } = alert;
     let text = format!("tillhook: {}", inert(text));
     let body = json!({"text": text, "mrkdwn": false, "kind": kind, "subject": subject, "since": since});
+    send(url, &body).await
+}
+
+pub(crate) async fn test(url: Url) -> Result<(), String> {
+    send(url, &json!({"text": "tillhook: This is a test. Alerts will appear here.", "kind": "test"})).await
+}
+
+/// The error never quotes the URL, which is a secret.
+async fn send(url: Url, body: &Value) -> Result<(), String> {
     let client = tls::http_client(&url).map_err(|error| root_cause(&error))?;
-    match client.post(url).timeout(TIMEOUT).json(&body).send().await {
+    match client.post(url).timeout(TIMEOUT).json(body).send().await {
         Ok(response) if response.status().is_success() => Ok(()),
         Ok(response) => Err(format!("alert_url answered HTTP {}", response.status().as_u16())),
         Err(error) => Err(format!("alert_url can't be reached: {}", root_cause(&error))),

@@ -20,14 +20,14 @@ pub(super) fn dead(destination: &str, count: i64, status: Option<u16>) -> String
     format!(
         "{dead} dead at the destination {destination}; the latest failed {cause}. The app hasn't acted on them, and \
          they won't be tried again by themselves. See them with `tillhook deliveries --state dead`, mend the app, then \
-         run `tillhook retry --destination {destination}`, or `tillhook dismiss` those that don't matter."
+         run `tillhook retry --destination {destination} --yes`, or `tillhook dismiss` those that don't matter."
     )
 }
 
 pub(super) fn missing(destination: &str) -> String {
     format!(
         "The destination {destination} is no longer in the config, so its deliveries are piling up. Put it back under \
-         the same name, or give them up with `tillhook retire {destination}`."
+         the same name, or give them up with `tillhook retire {destination} --yes`."
     )
 }
 
@@ -40,7 +40,7 @@ pub(super) fn signatures(source: &str, stream: Stream, cause: &str) -> String {
     format!(
         "{events} at the source {source} are being rejected, and none has passed its signature check since. Cause: \
          {cause}. If the secret was rolled in Stripe, add the new one to `secrets`. Stripe retries live events for \
-         three days; once this is mended, `tillhook sync` fetches them at once."
+         three days; once this is mended, `tillhook sync` fetches them at once, given an `api_key`."
     )
 }
 

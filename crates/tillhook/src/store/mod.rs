@@ -10,6 +10,7 @@ mod error;
 pub(crate) mod exchange;
 pub(crate) mod found;
 pub(crate) mod gauges;
+pub(crate) mod health;
 pub(crate) mod jobs;
 pub(crate) mod ledger;
 mod migrate;

@@ -8,6 +8,7 @@ mod harness;
 #[cfg(feature = "admin")]
 mod admin;
 mod alerts;
+mod checking;
 mod dashboard;
 mod erasing;
 mod handlers;

@@ -1,5 +1,6 @@
 //! The engine with an API key, against a fake Stripe on loopback whose clock moves with the engine's.
 
+mod care;
 mod histories;
 mod import;
 mod key;

@@ -1,0 +1,83 @@
+//! Whether the store can be opened, is safe, and holds anything that needs a person.
+
+use std::path::Path;
+
+use super::{Finding, Level, clock};
+use crate::{
+    DeliveryState, OpenError, Settings, Source, Store,
+    clock::Millis,
+    store::{
+        alerts, health, registry,
+        tally::{self, Totals},
+    },
+};
+
+pub(super) async fn check(settings: &Settings, location: &str) -> Vec<Finding> {
+    let mut findings = contents(settings, location).await.unwrap_or_else(|error| vec![found(Level::Failure, error)]);
+    if !Store::is_shared_location(location) {
+        findings.extend(file(Path::new(location), settings.sources.iter().any(Source::is_live)));
+    }
+    findings
+}
+
+fn found(level: Level, text: impl ToString) -> Finding {
+    Finding::new(level, "database", text.to_string())
+}
+
+async fn contents(settings: &Settings, location: &str) -> Result<Vec<Finding>, OpenError> {
+    let Some(tx) = Store::look_at(location).await? else {
+        return Ok(vec![found(Level::Ok, "has no tables yet; the first start makes them")]);
+    };
+    let totals = Totals::read(&tx).await?;
+    let [events, waiting, dead] = [tally::EVENTS, DeliveryState::Waiting.as_str(), DeliveryState::Dead.as_str()]
+        .map(|name| totals.of(name, None));
+    let counts = format!("answers; events: {events}, waiting deliveries: {waiting}, dead: {dead}");
+    let mut findings = vec![found(Level::Ok, counts)];
+    for known in registry::sources(&tx).await? {
+        if settings.source_named(&known.name).is_some_and(|source| source.is_live() != known.livemode) {
+            findings.push(found(Level::Failure, crate::EngineError::ModeChanged(known.name)));
+        }
+    }
+    for destination in alerts::watched(&tx).await? {
+        let name = &destination.name;
+        let problem = match settings.destinations.iter().any(|one| one.name == *name) {
+            false => format!("is owed deliveries but isn't in this config; put it back, or `tillhook retire {name}`"),
+            true if destination.paused => format!("is paused until `tillhook resume {name}`"),
+            true => continue,
+        };
+        findings.push(Finding::new(Level::Warning, format!("destinations.{name}"), problem));
+    }
+    let open = alerts::open(&tx).await?;
+    findings.extend(open.iter().map(|alert| found(Level::Warning, format!("has an open alert: {}", alert.text))));
+    if Store::is_shared_location(location) {
+        let server = health::server(&tx).await?;
+        let faults = [
+            (!server.syncs, "has fsync off, so a power cut can lose events that Stripe won't resend; turn it on"),
+            (server.is_read_only, "is read-only, as a replica is; give the primary's URL"),
+        ];
+        findings.extend(faults.into_iter().filter(|fault| fault.0).map(|fault| found(Level::Failure, fault.1)));
+        let theirs = tx.now().await?;
+        findings.push(clock("PostgreSQL's", jiff::Timestamp::now().as_millisecond() - theirs, Millis::MAX));
+    }
+    Ok(findings)
+}
+
+fn file(path: &Path, is_live: bool) -> Vec<Finding> {
+    let (path, mut findings) = (std::path::absolute(path).unwrap_or_default(), Vec::new());
+    #[cfg(feature = "sqlite")]
+    if let Some(folder) = path.ancestors().skip(1).find(|folder| folder.exists())
+        && let Err(cause) = tempfile::tempfile_in(folder)
+    {
+        let text = format!("can't write in {}: {cause}; give tillhook's user that folder", folder.display());
+        findings.push(found(Level::Failure, text));
+    }
+    #[cfg(unix)]
+    if path.metadata().is_ok_and(|file| std::os::unix::fs::MetadataExt::mode(&file) & 0o007 != 0) {
+        findings
+            .push(found(Level::Warning, "holds personal data that any user of this machine can read; chmod it to 600"));
+    }
+    if is_live && path.starts_with(std::env::temp_dir()) {
+        findings.push(found(Level::Warning, "is in the folder for temporary files; move it to a disk that lasts"));
+    }
+    findings
+}

@@ -1,0 +1,135 @@
+//! Whether Stripe takes the key, and sends what this source needs.
+
+use futures_util::future::join_all;
+use tillhook_core::{envelope::same_release, ledger};
+
+use super::{EventTypes, Finding, Level, clock};
+use crate::{
+    Clock, Settings, Source, Takes,
+    clock::millis,
+    stripe::{ApiError, Client, Endpoint, Request},
+};
+
+/// The lists that stand for the permissions which reads and imports need.
+const LISTS: [&str; 8] = [
+    "checkout/sessions",
+    "subscriptions",
+    "customers",
+    "invoices",
+    "payment_intents",
+    "charges",
+    "refunds",
+    "disputes",
+];
+
+struct Checker<'a> {
+    source: &'a Source,
+    findings: Vec<Finding>,
+}
+
+pub(super) async fn check(settings: &Settings, source: &Source, wanted: &EventTypes) -> Vec<Finding> {
+    let mut checker = Checker { source, findings: Vec::new() };
+    match Client::new(source, Clock::system()) {
+        Ok(None) => checker.say(
+            Level::Warning,
+            "has no `api_key`, so the Stripe side is unchecked and missed events aren't recovered".to_owned(),
+        ),
+        Ok(Some(client)) if checker.key(&client).await => match client.endpoints().await {
+            Ok(endpoints) => checker.endpoints(settings, &endpoints, wanted),
+            Err(error) => checker.say(Level::Warning, format!("its endpoints can't be checked: {error}")),
+        },
+        Ok(Some(_)) => {}
+        Err(error) => checker.say(Level::Failure, error.to_string()),
+    }
+    checker.findings
+}
+
+impl Checker<'_> {
+    fn say(&mut self, level: Level, text: String) {
+        self.findings.push(Finding::new(level, format!("sources.{}", self.source.name), text));
+    }
+
+    /// Tells whether it is any use to ask more.
+    async fn key(&mut self, client: &Client) -> bool {
+        let read = async |list: &str| client.get(&Request::new(format!("/v1/{list}")).with("limit", 1)).await;
+        let began = jiff::Timestamp::now().as_millisecond();
+        match read("events").await {
+            Ok(reply) => {
+                self.say(Level::Ok, "Stripe takes its API key".to_owned());
+                self.findings.push(clock("Stripe's", began - reply.second * 1000, millis(self.source.tolerance)));
+            }
+            Err(error @ ApiError::Forbidden(_)) => self.say(Level::Failure, format!("sync can't work: {error}")),
+            Err(error) => {
+                self.say(Level::Failure, format!("{error}; check `api_key` and the way to `api_base`"));
+                return false;
+            }
+        }
+        for (list, reply) in LISTS.into_iter().zip(join_all(LISTS.map(read)).await) {
+            if let Err(error @ ApiError::Forbidden(_)) = reply {
+                self.say(Level::Warning, format!("{list} can't be read: {error}"));
+            }
+        }
+        true
+    }
+
+    fn endpoints(&mut self, settings: &Settings, all: &[Endpoint], wanted: &EventTypes) {
+        let name = &self.source.name;
+        let ours: Vec<_> = all.iter().filter(|endpoint| endpoint.leads_to(name)).collect();
+        if ours.is_empty() {
+            let text = format!(
+                "none of Stripe's {} endpoints has a URL that ends in /webhooks/{name}; unless a proxy rewrites the \
+                 path, point one here",
+                all.len()
+            );
+            return self.say(Level::Warning, text);
+        }
+        let filters = || settings.destinations.iter().map(|one| &one.filter).filter(|it| it.covers_source(name));
+        let takes_connected = filters().any(|filter| filter.accounts.iter().any(|account| account != "self"));
+        ours.iter().for_each(|endpoint| self.endpoint(endpoint, takes_connected));
+
+        let working: Vec<_> = ours.into_iter().filter(|endpoint| endpoint.enabled).collect();
+        let secrets = self.source.secrets.len();
+        if working.len() > secrets {
+            let text =
+                format!("has {} endpoints and {secrets} in `secrets`; each has a secret of its own", working.len());
+            self.say(Level::Failure, text);
+        }
+        let arrives = |kind: &str| {
+            let thin = format!("v1.{kind}");
+            working.iter().any(|it| it.takes(kind) || it.thin && ledger::reads_type(kind) && it.takes(&thin))
+        };
+        let missing: Vec<_> = wanted.types.iter().map(String::as_str).filter(|kind| !arrives(kind)).collect();
+        let has_facts = filters().any(|filter| matches!(filter.takes, Takes::Facts(_)));
+        let is_named = |kind: &&str| {
+            filters().any(|filter| matches!(&filter.takes, Takes::Events(all) if all.iter().any(|one| one == kind)))
+        };
+        let (needed, spare): (Vec<_>, Vec<_>) = missing.into_iter().partition(|kind| has_facts || is_named(kind));
+        if !needed.is_empty() {
+            self.say(Level::Warning, format!("Stripe doesn't send {}; enable them", needed.join(", ")));
+        } else if !spare.is_empty() {
+            self.say(
+                Level::Ok,
+                format!("Stripe doesn't send {} of the ledger's types, which no destination needs", spare.len()),
+            );
+        }
+    }
+
+    fn endpoint(&mut self, endpoint: &Endpoint, takes_connected: bool) {
+        let this = format!("the endpoint {} at {}", endpoint.id, endpoint.url);
+        if endpoint.enabled {
+            self.say(Level::Ok, format!("{this} is enabled"));
+        } else {
+            self.say(Level::Failure, format!("{this} is disabled; enable it in Stripe, then run `tillhook sync`"));
+        }
+        if let (Some(sent), Some(expected)) = (&endpoint.api_version, &self.source.api_version)
+            && !same_release(sent, expected)
+        {
+            self.say(Level::Warning, format!("{this} sends API version {sent}, and `api_version` is {expected}"));
+        }
+        if endpoint.connected_events && !takes_connected {
+            let text =
+                format!("{this} sends connected accounts' events; add them or \"*\" to a destination's `accounts`");
+            self.say(Level::Warning, text);
+        }
+    }
+}

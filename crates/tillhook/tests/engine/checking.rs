@@ -1,0 +1,67 @@
+//! A check says what is wrong, and changes nothing.
+
+use tillhook::{
+    Mode, Settings, Target,
+    check::{Level, check},
+};
+use tokio::net::TcpSocket;
+
+use crate::harness::*;
+
+/// The findings that aren't fine, as `Level subject: text`.
+pub async fn faults(settings: &Settings, database: &Database) -> Vec<String> {
+    let findings = check(settings, &database.location).await.findings.into_iter().filter(|it| it.level > Level::Ok);
+    findings.map(|it| format!("{:?} {}: {}", it.level, it.subject, it.text)).collect()
+}
+
+#[track_caller]
+pub fn assert_has(faults: &[String], clue: &str) {
+    assert!(faults.iter().any(|fault| fault.contains(clue)), "{clue:?} is not in {faults:#?}");
+}
+
+on_every_store! {
+    async fn a_check_beside_a_server_finds_what_is_amiss_and_touches_nothing(backend) {
+        let rig = Rig::new(backend).await;
+        rig.deliver(&any_event()).await;
+        rig.engine.pause("app").await.unwrap();
+        let (before, mut settings) = (rig.database.dump().await, Settings::clone(&rig.engine.settings()));
+        settings.sources[0].mode = Mode::Live;
+        settings.destinations[1].name = "renamed".into();
+        rig.shop.answer(|_| 308);
+
+        let found = faults(&settings, &rig.database).await;
+        assert_has(&found, "Failure database: this database has the source stripe in the other mode");
+        assert_has(&found, "Warning destinations.app: is paused");
+        assert_has(&found, "Warning destinations.shop: is owed deliveries");
+        assert_has(&found, "redirects (HTTP 308)");
+        assert_has(&found, "Warning alert_url");
+        assert_eq!(rig.database.dump().await, before);
+        let probe = rig.app.calls().pop().unwrap();
+        assert!(probe.body.is_empty() && !probe.headers.contains_key("stripe-signature"));
+    }
+
+    async fn a_check_before_the_first_start_makes_no_store(backend) {
+        let (rig, database) = (Rig::new(Backend::Sqlite).await, Database::new(backend).await);
+        let report = check(&rig.engine.settings(), &database.location).await;
+        assert!(report.passed() && report.findings[0].text.contains("no tables yet"), "{report:#?}");
+        assert!(report.event_types[0].types.contains("invoice.paid") && report.event_types[0].patterns.contains("*"));
+        assert!(!std::path::Path::new(&database.location).exists() && database.dump().await.is_empty());
+    }
+}
+
+#[tokio::test]
+async fn an_app_that_is_away_and_a_stranger_s_database_fail_the_check() {
+    let (rig, database) = (Rig::new(Backend::Sqlite).await, Database::new(Backend::Sqlite).await);
+    database.execute("CREATE TABLE theirs (id)").await;
+    // A port that is ours, and that nothing listens on.
+    let socket = TcpSocket::new_v4().unwrap();
+    socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let mut settings = Settings::clone(&rig.engine.settings());
+    let Target::Http(endpoint) = &mut settings.destinations[0].target else { unreachable!() };
+    endpoint.url = format!("http://{}/hook?token=hunter2", socket.local_addr().unwrap()).parse().unwrap();
+
+    let found = faults(&settings, &database).await;
+    assert_has(&found, "Failure database: this database holds tables that are not tillhook's");
+    assert_has(&found, "gives no answer: Connection refused");
+    assert!(!found.concat().contains("hunter2"));
+}
