@@ -141,6 +141,16 @@ impl Call<'_> {
         Self { request: self.request.query(parameters), ..self }
     }
 
+    /// Sends `parameters` as a JSON body instead.
+    pub fn with_body(self, parameters: &impl Serialize) -> Self {
+        Self { request: self.request.json(parameters), ..self }
+    }
+
+    /// Allows for a request that takes longer than any other.
+    pub fn within(self, timeout: Duration) -> Self {
+        Self { request: self.request.timeout(timeout), ..self }
+    }
+
     pub async fn json<T: DeserializeOwned>(self) -> anyhow::Result<T> {
         let client = self.client;
         serde_json::from_slice(&self.bytes().await?).map_err(|_| client.stranger(StatusCode::OK))

@@ -16,10 +16,18 @@ use crate::output::Output;
 pub struct Consent {
     /// Go ahead; without it, only the count is shown
     #[arg(long, short)]
-    yes: bool,
+    pub yes: bool,
     /// Only count, and exit with 0
     #[arg(long, conflicts_with = "yes")]
     dry_run: bool,
+}
+
+impl Consent {
+    pub fn exit_code(self) -> anyhow::Result<ExitCode> {
+        // A script that forgets `--yes` has done nothing, so it mustn't seem to have succeeded.
+        anyhow::ensure!(self.yes || self.dry_run, ConfigError("nothing was changed; add --yes to go ahead".to_owned()));
+        Ok(ExitCode::SUCCESS)
+    }
 }
 
 /// One of the API's operations by filter.
@@ -55,12 +63,7 @@ impl<F: Serialize> Bulk<'_, F> {
         }
         let outcome = Outcome { dry_run: !consent.yes, count: total.count, left_out: total.left_out };
         output.print(&outcome, || self.report(&outcome))?;
-        // A script that forgets `--yes` has done nothing, so it mustn't seem to have succeeded.
-        anyhow::ensure!(
-            consent.yes || consent.dry_run,
-            ConfigError("nothing was changed; add --yes to go ahead".to_owned())
-        );
-        Ok(ExitCode::SUCCESS)
+        consent.exit_code()
     }
 
     async fn to_the_end(&self, first: Pass, bar: ProgressBar) -> anyhow::Result<Progress> {

@@ -4,12 +4,16 @@
 //! [`Cli::run`]. It loads a [`Config`](crate::config::Config), prints through [`crate::output`], and fails with a
 //! [`ConfigError`](crate::config::ConfigError) for wrong usage, which exits with 2.
 
+mod backup;
 mod bulk;
+mod check;
 mod completions;
+mod copy;
 mod deliveries;
 mod describe;
 mod dev;
 mod drill;
+mod erase;
 mod events;
 mod filters;
 mod import;
@@ -27,6 +31,7 @@ mod sign;
 mod signing;
 mod status;
 mod sync;
+mod transfer;
 mod verify;
 
 use std::path::PathBuf;
@@ -51,6 +56,8 @@ enum Command {
     Serve(serve::Args),
     /// Write a commented config file with fresh secrets
     Init(init::Args),
+    /// Diagnose the config, the database, the clock, the destinations and the Stripe side
+    Check(check::Args),
     /// Sign and post a sample event, or one from a file
     Send(send::Args),
     /// Make a Stripe-Signature header for a body
@@ -83,6 +90,12 @@ enum Command {
     Sync(sync::Args),
     /// Load existing subscriptions from Stripe into the ledger
     Import(import::Args),
+    /// Write the database to a file, while servers go on working
+    Backup(backup::Args),
+    /// Copy a SQLite database to PostgreSQL
+    Copy(copy::Args),
+    /// Remove one customer's personal data, for good
+    Erase(erase::Args),
     /// Print completions for a shell
     Completions(completions::Args),
     /// Write a man page for each command
@@ -96,6 +109,7 @@ impl Cli {
             Command::Dev(args) => dev::run(args, file).await,
             Command::Serve(args) => serve::run(args, file).await,
             Command::Init(args) => init::run(args, file),
+            Command::Check(args) => check::run(args, file).await,
             Command::Send(args) => send::run(args, file).await,
             Command::Sign(args) => sign::run(args, file),
             Command::Verify(args) => verify::run(args, file),
@@ -112,6 +126,9 @@ impl Cli {
             Command::Retire(args) => retire::run(args, file).await,
             Command::Sync(args) => sync::run(args, file).await,
             Command::Import(args) => import::run(args, file).await,
+            Command::Backup(args) => backup::run(args, file).await,
+            Command::Copy(args) => copy::run(args, file).await,
+            Command::Erase(args) => erase::run(args, file).await,
             Command::Completions(args) => completions::run(args),
             Command::Manpages(args) => manpages::run(args),
         }

@@ -71,6 +71,11 @@ impl Config {
         }
     }
 
+    /// The path or URL to open, which in test mode may be `default` in the state folder.
+    pub fn location(&self, default: &str) -> Result<String, ConfigError> {
+        Ok(self.database()?.unwrap_or_else(|| self.folder.join(STATE_FOLDER).join(default).display().to_string()))
+    }
+
     /// Stripe's side.
     pub fn listener(&self) -> Result<Listener, ConfigError> {
         self.read_listener(&self.root(), DEFAULT_PORT)

@@ -4,7 +4,7 @@ use tillhook::Settings;
 use tracing::Level;
 
 use super::Limits;
-use crate::config::{AdminToken, Config, Listener};
+use crate::config::{AdminToken, Config, ConfigError, Listener};
 use crate::log::Format;
 
 /// Everything that a server is started or reloaded with.
@@ -25,6 +25,16 @@ impl Plan {
     pub const DEFAULT_DATABASE: &str = "store.db";
 
     pub fn read(config: &Config, default_database: &str) -> anyhow::Result<Self> {
+        let plan = Self::peek(config, default_database)?;
+        // Last, so that a bad config leaves no folder behind.
+        if config.database()?.is_none() {
+            config.make_state_folder()?;
+        }
+        Ok(plan)
+    }
+
+    /// Reads it without making anything.
+    pub fn peek(config: &Config, default_database: &str) -> Result<Self, ConfigError> {
         Ok(Self {
             settings: config.settings()?,
             listener: config.listener()?,
@@ -33,11 +43,7 @@ impl Plan {
             admin_token: config.admin_token()?,
             read_token: config.read_token()?,
             log: config.log()?,
-            // Last, so that a bad config leaves no folder behind.
-            database: match config.database()? {
-                Some(database) => database,
-                None => config.make_state_folder()?.join(default_database).to_string_lossy().into_owned(),
-            },
+            database: config.location(default_database)?,
         })
     }
 

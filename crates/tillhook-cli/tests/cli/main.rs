@@ -1,6 +1,7 @@
 //! Tests of the built binary, over real sockets, files and signals. `scripts/test` sets up what they need.
 #![allow(clippy::unwrap_used, reason = "a panic is how a test's helper fails")]
 
+mod care;
 mod commands;
 mod config;
 mod connections;
@@ -15,6 +16,7 @@ mod manual;
 mod operating;
 mod payloads;
 mod readme;
+mod rehearsals;
 mod sdk;
 mod signals;
 mod stripe_cli;

@@ -1,0 +1,89 @@
+//! `tillhook check`
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use serde::Serialize;
+use tillhook::check::{self, EventTypes, Finding, Level, Report};
+
+use crate::config::{Config, Flags, Purpose};
+use crate::output::{Escaped, Output, table};
+use crate::server::Plan;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Also post a test message to alert_url
+    #[arg(long)]
+    test_alert: bool,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+#[derive(Serialize)]
+struct Verdict<'a> {
+    passed: bool,
+    #[serde(flatten)]
+    report: &'a Report,
+}
+
+pub async fn run(args: Args, file: Option<&Path>) -> anyhow::Result<ExitCode> {
+    let plan = Config::load(file, &args.flags, Purpose::Serve).and_then(|it| Plan::peek(&it, Plan::DEFAULT_DATABASE));
+    let plan = match plan {
+        Ok(plan) => plan,
+        Err(error) => {
+            if args.output.json {
+                let mut report = Report::default();
+                report.findings.push(Finding::new(Level::Failure, "config", error.to_string()));
+                args.output.print(&Verdict { passed: false, report: &report }, String::new)?;
+            }
+            return Err(error.into());
+        }
+    };
+    let mut report = check::check(&plan.settings, &plan.database).await;
+    report.findings.splice(..0, config(&plan));
+    if args.test_alert {
+        report.findings.push(match &plan.settings.alert_url {
+            Some(url) => check::test_alert(url).await,
+            None => Finding::new(Level::Failure, "alert_url", "none is set to post a test message to"),
+        });
+    }
+    args.output.print(&Verdict { passed: report.passed(), report: &report }, || describe(&report))?;
+    Ok(if report.passed() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn config(plan: &Plan) -> Vec<Finding> {
+    let admin = plan.admin_listener.as_ref().unwrap_or(&plan.listener);
+    let warnings = [
+        (plan.settings.destinations.is_empty(), "has no destination, so no app hears of an event"),
+        (
+            !admin.address.ip().is_loopback() && admin.tls.is_none(),
+            "serves the admin side beyond this machine with no TLS; keep it on a private network or behind HTTPS",
+        ),
+    ];
+    let warnings = warnings.into_iter().filter(|one| one.0).map(|one| Finding::new(Level::Warning, "config", one.1));
+    [Finding::new(Level::Ok, "config", "is valid")].into_iter().chain(warnings).collect()
+}
+
+fn describe(report: &Report) -> String {
+    let row = |Finding { level, subject, text }: &Finding| {
+        let level = match level {
+            Level::Ok => "ok",
+            Level::Warning => "warning",
+            Level::Failure => "FAILED",
+        };
+        [level.to_owned(), subject.clone(), text.clone()]
+    };
+    let mut parts: Vec<_> = report.event_types.iter().map(types).collect();
+    parts.push(table(["RESULT", "SUBJECT", "FINDING"], report.findings.iter().map(row)));
+    parts.join("\n\n")
+}
+
+fn types(EventTypes { source, types, patterns, .. }: &EventTypes) -> String {
+    let mut lines = vec![format!("Event types to enable in Stripe, for the endpoint at /webhooks/{source}:")];
+    lines.extend(types.iter().map(|kind| format!("  {}", Escaped(kind))));
+    lines
+        .extend(patterns.iter().map(|pattern| format!("  and whatever else your app handles of {}", Escaped(pattern))));
+    lines.join("\n")
+}

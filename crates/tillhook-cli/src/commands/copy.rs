@@ -1,0 +1,38 @@
+//! `tillhook copy`
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::ensure;
+use tillhook::Store;
+
+use super::transfer::{self, Origin};
+use crate::config::ConfigError;
+use crate::output::Output;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The postgres:// URL of an empty database; its variable keeps a password off the command line
+    #[arg(value_name = "URL", env = "TILLHOOK_COPY_TO", hide_env_values = true)]
+    to: String,
+    #[command(flatten)]
+    origin: Origin,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub async fn run(args: Args, file: Option<&Path>) -> anyhow::Result<ExitCode> {
+    let (from, to) = (args.origin.location(file)?, args.to.trim());
+    let usage = |problem: &str| ConfigError(problem.to_owned());
+    ensure!(Store::is_shared_location(to), usage("give a postgres:// URL to copy to; `tillhook backup` writes a file"));
+    ensure!(!Store::is_shared_location(&from), usage("`database` is PostgreSQL; name the SQLite file with --database"));
+    let contents = transfer::run(async |progress| Store::copy(from.as_ref(), to, progress).await).await??;
+    args.output.print(&contents, || {
+        format!(
+            "Copied {}, and every table's count matches.\nNow set `database` to that URL, set `admin.token`, and start \
+             the server. Don't serve the file again: both would deliver what is waiting.",
+            transfer::describe(&contents)
+        )
+    })?;
+    Ok(ExitCode::SUCCESS)
+}

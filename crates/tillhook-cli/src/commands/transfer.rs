@@ -1,0 +1,59 @@
+//! What `backup` and `copy` share.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::bail;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use tillhook::Transferred;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::describe::counted;
+use crate::config::{Config, ConfigError, Flags, Purpose};
+use crate::server::Plan;
+
+const TICK: Duration = Duration::from_millis(100);
+
+/// The database to read.
+#[derive(clap::Args)]
+pub struct Origin {
+    /// The database to read [default: the configured one] [env: TILLHOOK_DATABASE]
+    #[arg(long, value_name = "PATH|URL")]
+    database: Option<String>,
+}
+
+impl Origin {
+    pub fn location(&self, file: Option<&Path>) -> Result<String, ConfigError> {
+        let flags = Flags { database: self.database.clone(), ..Flags::default() };
+        Config::load(file, &flags, Purpose::Local)?.location(Plan::DEFAULT_DATABASE)
+    }
+}
+
+/// Runs `work` behind a spinner, which becomes a bar once it reports rows. A signal drops it, and so its unfinished result.
+pub async fn run<T>(work: impl AsyncFnOnce(&mut dyn FnMut(u64, u64)) -> T) -> anyhow::Result<T> {
+    let bar = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
+    let counting = ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len} rows, {eta} left")?;
+    bar.enable_steady_tick(TICK);
+    let mut progress = |done, total| {
+        bar.set_style(counting.clone());
+        bar.set_length(total);
+        bar.set_position(done);
+    };
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    tokio::select! {
+        output = work(&mut progress) => return Ok(output),
+        _ = interrupt.recv() => {}
+        _ = terminate.recv() => {}
+    }
+    bail!("stopped before the end, so nothing was kept")
+}
+
+pub fn describe(contents: &Transferred) -> String {
+    let rows = |table: &str| contents.rows.get(table).copied().unwrap_or(0);
+    format!(
+        "{}, {} and {}",
+        counted(rows("events"), "event", "events"),
+        counted(rows("facts"), "fact", "facts"),
+        counted(rows("deliveries"), "delivery", "deliveries")
+    )
+}

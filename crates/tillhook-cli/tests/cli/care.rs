@@ -1,0 +1,102 @@
+//! `check`, `backup`, `copy` and `erase`, and pruning in a running server.
+
+use tillhook_drill::sample::Story;
+
+use crate::harness::{App, Backend, Folder, SECRET, Setup, TOKEN, answer, event, eventually, finish, queued};
+
+#[tokio::test]
+async fn check_passes_beside_a_server_and_fails_once_the_app_is_away() {
+    for backend in [Backend::Sqlite, Backend::Postgres] {
+        let (app, chat) = (App::start().await, App::start().await);
+        let setup = Setup::on(backend).await.with(&format!("alert_url = '{}'", chat.url)).forward_to(&app, "");
+        let _server = setup.serve().await;
+        let passed = setup.folder.run("check").await;
+        assert!(passed.ok().contains("  checkout.session.completed\n") && !passed.stdout.contains(SECRET));
+        assert!(chat.requests().is_empty());
+
+        app.answer(502);
+        let failed = setup.folder.run("check --json --test-alert").await;
+        assert_eq!((failed.code, &failed.json()["passed"], chat.requests().len()), (1, &false.into(), 1));
+        let findings = failed.json()["findings"].as_array().unwrap().clone();
+        let failures: Vec<_> = findings.iter().filter(|it| it["level"] == "failure").map(|it| &it["subject"]).collect();
+        assert_eq!(failures, ["destinations.app"]);
+    }
+}
+
+#[tokio::test]
+async fn check_leaves_an_empty_folder_empty_and_reports_a_bad_config() {
+    let folder = Folder::new();
+    let bad = folder.run("check --mode test --json").await;
+    bad.assert_failed(2, &["STRIPE_WEBHOOK_SECRET"]);
+    assert_eq!(bad.json()["findings"][0]["subject"], "config");
+    finish(folder.command(["check", "--mode", "test"]).env("STRIPE_WEBHOOK_SECRET", SECRET), b"").await.ok();
+    folder.run("backup out.db").await.assert_failed(1, &["no tillhook database"]);
+    assert_eq!(std::fs::read_dir(folder.path("")).unwrap().count(), 0);
+}
+
+#[tokio::test]
+async fn a_store_goes_from_sqlite_to_postgresql_and_back_with_its_waiting_work() {
+    let (app, event) = (App::start().await, event());
+    let (sqlite, postgres) = (Setup::sqlite().await, Setup::on(Backend::Postgres).await);
+    let (sqlite, postgres) = (sqlite.forward_to(&app, ""), postgres.forward_to(&app, ""));
+    let (copy, mut server) = (format!("copy {}", postgres.database.location), sqlite.serve().await);
+    app.answer(503);
+    assert_eq!(server.post(&event.body()).await, queued());
+    app.wait_for(1).await;
+    assert!(sqlite.folder.run("backup b.db").await.ok().starts_with("Wrote 1 event, 1 fact and 1 delivery"));
+    sqlite.folder.run("backup b.db").await.assert_failed(1, &["--force"]);
+    sqlite.folder.run("backup store.db --force").await.assert_failed(1, &["another name"]);
+    sqlite.folder.run(&copy).await.assert_failed(1, &["stop it first"]);
+    sqlite.folder.run("copy other.db").await.assert_failed(2, &["postgres://"]);
+    server.stop().await;
+
+    assert!(sqlite.folder.run(&copy).await.ok().starts_with("Copied 1 event"));
+    sqlite.folder.run(&copy).await.assert_failed(1, &["empty one"]);
+    app.answer(200);
+    let server = postgres.serve().await;
+    eventually("the delivery", async || server.get("/v1/status").await["deliveries"]["done"] == 1).await;
+    assert_eq!(postgres.folder.run("backup b.db --json").await.json()["rows"]["events"], 1);
+
+    let restored = Setup::sqlite().await.forward_to(&app, "");
+    std::fs::copy(postgres.folder.path("b.db"), restored.folder.path("store.db")).unwrap();
+    assert_eq!(restored.serve().await.post(&event.body()).await, answer(200, "duplicate"));
+}
+
+#[tokio::test]
+async fn erase_counts_first_and_acts_only_with_yes() {
+    let (setup, story) = (Setup::sqlite().await, Story::fresh());
+    let server = setup.serve().await;
+    let event = story.sample("checkout.session.completed").unwrap();
+    server.post(&event.body()).await;
+    eventually("the fact", async || server.get("/v1/status").await["facts"] == 1).await;
+    let erase = async |line: &str| setup.folder.run(&format!("erase {line} --admin-url {}", server.admin_url)).await;
+    let email = async || server.get(&format!("/v1/orders/{}", story.session)).await["email"].clone();
+
+    let counted = erase(&story.email).await;
+    counted.assert_failed(2, &["--yes"]);
+    assert!(counted.stdout.contains(&format!("of {} from 1 event, 1 fact and 1 ledger row", story.customer)));
+    assert_eq!(email().await, story.email);
+    erase("Jenny --yes").await.assert_failed(2, &["cus_"]);
+    assert_eq!(erase(&format!("{} --yes --json", story.email)).await.json()["events"], 1);
+    assert!(email().await.is_null() && !server.output().contains(&story.email));
+    assert_eq!(server.get_as(TOKEN, &format!("/v1/events/{}/body", event.id())).await.0, 410);
+}
+
+#[tokio::test]
+async fn a_server_prunes_by_itself_and_serves_its_metrics() {
+    let (setup, event) = (Setup::sqlite().await.with("keep_bodies = '1s'"), event());
+    let (server, body) = (setup.serve().await, format!("/v1/events/{}/body", event.id()));
+    assert_eq!(server.post(&event.body()).await, queued());
+    eventually("the body to go", async || server.get_as(TOKEN, &body).await.0 == 410).await;
+    assert_eq!(server.post(&event.body()).await, answer(200, "duplicate"));
+
+    let metrics = server.get_as(TOKEN, "/metrics").await.1;
+    assert!(metrics.contains("tillhook_answers_total{source=\"stripe\",status=\"duplicate\"} 1\n"), "{metrics}");
+    let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/monitoring.md")).unwrap();
+    let served: Vec<_> = metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()).collect();
+    served.iter().for_each(|name| assert!(manual.contains(name), "{name} is not in docs/monitoring.md"));
+    let words = manual.split(|letter: char| !letter.is_ascii_lowercase() && letter != '_');
+    for word in words.filter(|word| word.starts_with("tillhook_")) {
+        assert!(served.iter().any(|name| word.starts_with(name)), "docs/monitoring.md has {word}, which isn't served");
+    }
+}
