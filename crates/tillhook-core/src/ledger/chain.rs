@@ -38,10 +38,6 @@ pub(super) fn end(steps: &[Step], start: impl FnOnce() -> Option<u64>) -> Option
         return None;
     }
     let states = || steps.iter().map(|step| step.after);
-    let first = states().next()?;
-    if states().all(|state| state == first) {
-        return Some(first);
-    }
     let leaving = |state| changes(steps).filter(|change| change.0 == state).count();
     let entering = |state| changes(steps).filter(|change| change.1 == state).count();
     let end = match states().find(|&state| leaving(state) == 0) {

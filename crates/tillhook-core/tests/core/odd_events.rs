@@ -123,7 +123,7 @@ fn flags_are_few_however_much_is_wrong() {
 
 #[test]
 fn odd_characters_never_keep_an_order_from_being_fulfilled() {
-    let deep = format!("\", \"deep\": {}{}, \"z\": \"", "[".repeat(5000), "]".repeat(5000));
+    let deep = format!("\", \"deep\": {}{}, \"z\": \"", "{\"a\": [{\"b\": ".repeat(5000) + "1", "}]}".repeat(5000));
     for (odd, expected) in [
         (&b"\\ud83d"[..], "\u{FFFD}"),
         (b"\\udc00\\ud83d\\u0041", "\u{FFFD}\u{FFFD}A"),

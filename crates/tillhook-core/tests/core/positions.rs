@@ -23,6 +23,7 @@ fn an_end_then_the_second_then_the_lifecycle_decide() {
         (invoice("sent", 0, json!({"status": "open"})), invoice("paid", 0, json!({}))),
         (refund("updated", 9, json!({})), refund("failed", 0, json!({"status": "failed"}))),
         (dispute("updated", 0, json!({})), dispute("closed", 0, json!({"status": "won"}))),
+        (charge("succeeded", 0, json!({})), charge("refunded", 1, json!({}))),
         (customer("updated", 9, json!({})), customer("deleted", 0, json!({}))),
     ] {
         check(&[earlier, later], &[(0, 1)]);

@@ -60,6 +60,7 @@ fn a_slow_read_does_not_undo_a_newer_event() {
     world.pass(99).asked(&[]).expect(&status("unpaid", false));
     world.reply(SUB, 9, &with_status("canceled")).reply(SUB, 8, &with_status("active"));
     world.pass(99).asked(&[]).expect(&status("canceled", false));
+    world.reply(SUB, i64::MAX - T, &with_status("active")).expect(&status("canceled", false));
 }
 
 #[test]

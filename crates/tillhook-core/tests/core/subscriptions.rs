@@ -146,16 +146,14 @@ fn a_second_with_too_many_changes_is_uncertain_and_bounded() {
     };
     let down = |count| (1..=count).rev().collect::<Vec<_>>();
     run(&down(32)).expect(&quantity(1, false));
-    let mut over = run(&down(33));
-    over.expect(&quantity(33, true));
-    let looped = [resized(5, 1, 2), resized(5, 2, 1)];
-    over.send(&looped[0]).send(&looped[1]).expect(&quantity(2, true));
-    let mut late = World::new();
-    late.send(&looped[0]).send(&looped[1]);
-    for n in down(32) {
-        late.send(&resized(0, n + 1, n));
+    run(&down(33)).expect(&quantity(33, true));
+    run(&[&down(40)[..31], &[1]].concat()).expect(&quantity(10, true));
+    let mut looped = World::new();
+    looped.send(&resized(5, 1, 2)).send(&resized(5, 2, 1));
+    for n in 2..34 {
+        looped.send(&resized(0, n, 1));
     }
-    late.expect(&quantity(1, false)).send(&resized(0, 34, 33)).expect(&quantity(2, true));
+    looped.expect(&quantity(1, false)).send(&resized(0, 34, 1)).expect(&quantity(2, true));
     let size = |world: &World| world.rows.values().map(|row| row.state.len()).sum::<usize>();
     assert!(size(&run(&down(50))) < size(&run(&down(33))) + 200);
 }
