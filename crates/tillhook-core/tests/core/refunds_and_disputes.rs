@@ -75,10 +75,17 @@ fn every_move_of_a_refund_is_followed() {
 
 #[test]
 fn an_old_charge_lists_its_refunds() {
-    let listed = json!({"amount_refunded": 500, "refunds": {"data": [refund("x", 0, json!({"payment_intent": null})).object()]}});
+    let entry = refund("created", 0, json!({"charge": null, "payment_intent": null}));
+    let listed = json!({"amount_refunded": 500, "refunds": {"data": [entry.object()]}});
     in_any_order(
-        &[purchase(), charge("refunded", 1, listed).was(json!({"amount_refunded": 0, "status": "pending"}))],
+        &[purchase(), charge("refunded", 1, listed.clone())],
         json!({"order cs_1": {"amount_refunded": 500}, "refund re_1": {"status": "succeeded", "order": "pi_1"}}),
+    );
+    // What the charge was before says nothing of what its refund was.
+    let pending = json!({"status": "pending"});
+    in_any_order(
+        &[charge("updated", 1, listed).was(pending.clone()), refund("updated", 1, pending)],
+        json!({"refund re_1": {"uncertain": true}}),
     );
 }
 
