@@ -207,7 +207,8 @@ impl Scan {
             if edge.is_none() || Instant::now() >= walk.deadline {
                 return Ok(Found { keys, stopped_at: edge });
             }
-            (past, window) = (edge, WINDOW);
+            // Doubling keeps the last window from taking much longer than all before it, however slow the disk.
+            (past, window) = (edge, WINDOW.min(window * 2));
         }
     }
 
