@@ -19,7 +19,7 @@ use crate::{
         MessageKey, StoreError,
         accept::Reach,
         apply::{self, Filed, Flag, FlagCode, Timer, Unapplied},
-        deliveries,
+        deliveries::{self, Origin},
         driver::Tx,
         reads::{self, Asked},
         registry::{self, KnownSource, Route},
@@ -169,7 +169,7 @@ fn file_and_owe(
         owed.extend(messages.map(|message| (destination.as_str(), message)));
     }
     let mut tallies = Tallies::default();
-    deliveries::owe(tx, &owed, false, now, &mut tallies)?;
+    deliveries::owe(tx, &owed, Origin::Apply, now, &mut tallies)?;
     filed_events.iter().for_each(|event| tallies.add(tally::UNAPPLIED, event.source, -1));
     filed_facts.iter().for_each(|fact| tallies.add(tally::FACTS, fact.source, 1));
     tallies.write(tx)?;

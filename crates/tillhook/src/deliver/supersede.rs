@@ -67,7 +67,7 @@ pub(super) fn reason_to_skip(
     topics: &[(Rule, String)],
     marks: &HashMap<String, Mark>,
 ) -> Option<&'static str> {
-    if delivery.replayed {
+    if delivery.named {
         return None;
     }
     if delivery.message.is_fact() {

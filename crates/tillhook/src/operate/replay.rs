@@ -14,7 +14,8 @@ use crate::{
     store::{
         MessageKey,
         apply::{Filed, Unapplied},
-        codec, deliveries,
+        codec,
+        deliveries::{self, Origin},
         driver::{Access, Tx},
         operate::replay::{self, Candidate},
         query::messages,
@@ -61,8 +62,8 @@ struct Owed {
 impl Engine {
     /// Makes a new delivery of each matching event or fact that `destination` takes, oldest first.
     ///
-    /// A replayed delivery is never skipped, so an old state does reach the app; an event's is marked as superseded. It
-    /// leaves out what still has a waiting or dead delivery to the destination, and what has lost its body.
+    /// It leaves out what still has a waiting or dead delivery to the destination, and what has lost its body. What is
+    /// superseded is skipped as usual, so that a replay can't revive a cancelled plan, unless the filter names its id.
     pub async fn replay(&self, destination: &str, filter: &ReplayFilter, pass: Pass) -> Result<Progress, RequestError> {
         self.destination(destination).await?;
         self.in_batches(pass, |pass| self.replay_batch(destination.to_owned(), filter.clone(), pass)).await
@@ -75,6 +76,7 @@ impl Engine {
         pass: Pass,
     ) -> Result<Progress, RequestError> {
         let (name, never_owed) = (destination.clone(), filter.never_owed);
+        let origin = if filter.id.is_some() { Origin::Named } else { Origin::Replay };
         let read = self.inner.store.transact(Access::Read, async move |tx| {
             let filters = filters(&tx, &name).await?;
             let facts = filters.iter().any(|filter| matches!(filter.takes, Takes::Facts(_)));
@@ -101,7 +103,7 @@ impl Engine {
                 let seqs = keys.iter().map(|key| key.0.abs()).collect();
                 let owed =
                     if first.is_fact() { self.facts_to_owe(seqs).await? } else { self.events_to_owe(seqs).await? };
-                self.owe_again(destination, owed, never_owed).await?
+                self.owe_again(destination, owed, origin, never_owed).await?
             }
             _ => keys.len(),
         };
@@ -134,20 +136,26 @@ impl Engine {
         let stored = self.inner.store.transact(Access::Read, async move |tx| messages::facts(&tx, &seqs).await).await?;
         let owed = stored.into_iter().filter_map(|stored| {
             let fact: Fact = serde_json::from_slice(&codec::unpack(&stored.packed?).ok()?).ok()?;
-            // A fact's place only decides whether it is skipped.
+            let place = fact.revision().map(|(topic, rank)| (topic, Position { rank, link: Vec::new() }));
             Some(Owed {
                 key: stored.key,
                 lane: fact.lane().to_owned(),
                 source: fact.source,
                 account: fact.account,
-                place: None,
+                place,
             })
         });
         compute(move || owed.collect()).await
     }
 
     /// Makes the deliveries that nobody else has made meanwhile, and counts them.
-    async fn owe_again(&self, destination: String, owed: Vec<Owed>, never_owed: bool) -> Result<usize, StoreError> {
+    async fn owe_again(
+        &self,
+        destination: String,
+        owed: Vec<Owed>,
+        origin: Origin,
+        never_owed: bool,
+    ) -> Result<usize, StoreError> {
         let name = destination.clone();
         let write = self.inner.store.transact(Access::Exclusive, async move |tx| {
             if filters(&tx, &name).await?.is_empty() {
@@ -158,7 +166,7 @@ impl Engine {
             let filed: Vec<_> = free.map(|(one, _)| one.filed()).collect();
             let (pairs, mut tallies) =
                 (filed.iter().map(|one| (name.as_str(), one)).collect::<Vec<_>>(), Tallies::default());
-            deliveries::owe(&tx, &pairs, true, tx.now().await?, &mut tallies)?;
+            deliveries::owe(&tx, &pairs, origin, tx.now().await?, &mut tallies)?;
             tallies.write(&tx).map(|()| filed.len())
         });
         let count = write.await?;

@@ -21,6 +21,8 @@ use crate::{alerts::words, clock::Millis};
 /// Large enough to spread a transaction's fixed cost, and small enough that Stripe's events wait only a few
 /// milliseconds for SQLite's writer.
 const BATCH: usize = 256;
+/// A batch that follows a full one is larger, since each index page is then written for more events.
+const BACKLOG_BATCH: usize = 512;
 /// A packed body above this size is large. Nearly all are under 2 KB.
 pub(super) const SMALL_BODY_BYTES: usize = 8 << 10;
 /// Bounds a batch's memory.
@@ -102,9 +104,10 @@ async fn oldest_unapplied(tx: &Tx, after: i64) -> Result<(Vec<Unapplied>, bool),
                    id, kind, thin, created, nullif(account, ''), context, api_version
                FROM (SELECT event AS next FROM unapplied WHERE event > ?3 ORDER BY event LIMIT ?2) AS batch
                JOIN events ON seq = next LEFT JOIN bodies ON event = next ORDER BY next";
-    let mut events: Vec<Unapplied> = tx.query(sql, &params![SMALL_BODY_BYTES, BATCH, after]).await?;
+    let batch = if after == 0 { BATCH } else { BACKLOG_BATCH };
+    let mut events: Vec<Unapplied> = tx.query(sql, &params![SMALL_BODY_BYTES, batch, after]).await?;
     let too_many = events.iter().enumerate().filter(|(_, event)| event.packed.is_none()).nth(LARGE_PER_BATCH);
-    let end = too_many.map_or(BATCH, |(at, _)| at);
+    let end = too_many.map_or(batch, |(at, _)| at);
     events.truncate(end);
     for event in events.iter_mut().filter(|event| event.packed.is_none()) {
         event.packed = packed_body(tx, MessageKey::event(event.seq)).await?;

@@ -53,21 +53,30 @@ impl FromRow for DeliveryState {
     }
 }
 
+/// What made a delivery. The numbers are part of the stored format.
+#[derive(Clone, Copy)]
+pub(crate) enum Origin {
+    Apply = 0,
+    Replay = 1,
+    /// A replay of one message by its id, which is never skipped.
+    Named = 2,
+}
+
 /// Makes a delivery for each pair of a destination and a message, due now. Needs [`super::driver::Access::Exclusive`].
 pub(crate) fn owe<'a>(
     tx: &Tx,
     owed: &[(&'a str, &Filed<'_>)],
-    replayed: bool,
+    origin: Origin,
     now: Millis,
     tallies: &mut Tallies<'a>,
 ) -> Result<(), StoreError> {
     tx.execute_each(
-        "INSERT INTO deliveries (destination, lane, message, object, rank, link, replayed, owed_at, due_at)
+        "INSERT INTO deliveries (destination, lane, message, object, rank, link, origin, owed_at, due_at)
          VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?8)",
         owed.iter().map(|&(destination, message)| {
             let (object, position) = message.place.unzip();
             let (rank, link) = position.map_or((0, &[][..]), |position| (position.rank, &position.link));
-            params![destination, message.lane, message.key.0, object, rank, link, replayed, now]
+            params![destination, message.lane, message.key.0, object, rank, link, origin as i64, now]
         }),
     )?;
     owed.iter().for_each(|&(destination, _)| tallies.add(DeliveryState::Waiting.as_str(), destination, 1));

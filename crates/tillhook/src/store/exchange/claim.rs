@@ -65,7 +65,8 @@ pub(crate) struct Delivery {
     pub owed_at: Millis,
     pub failed_at: Option<Millis>,
     pub failed_with: Option<u16>,
-    pub replayed: bool,
+    /// Whether it is an `Origin::Named`.
+    pub named: bool,
     pub about: About,
     /// Its packed body, if that is small.
     pub packed: Option<Vec<u8>>,
@@ -89,7 +90,7 @@ impl FromRow for Delivery {
     fn from_row(row: &mut Row) -> Result<Self, StoreError> {
         let (id, message, object, position) = row.take()?;
         let (attempts, tries, owed_at, failed_at, failed_with) = row.take()?;
-        let (replayed, about, packed, peers) = (row.take()?, row.take()?, row.take()?, Vec::new());
+        let (named, about, packed, peers) = (row.take()?, row.take()?, row.take()?, Vec::new());
         Ok(Self {
             id,
             message,
@@ -100,7 +101,7 @@ impl FromRow for Delivery {
             owed_at,
             failed_at,
             failed_with,
-            replayed,
+            named,
             about,
             packed,
             peers,
@@ -161,7 +162,7 @@ async fn due_deliveries(
 ) -> Result<Vec<Vec<Delivery>>, StoreError> {
     let sql =
         "SELECT d.id, d.message, d.object, d.rank, d.link, d.attempts, d.tries, d.owed_at, d.failed_at, d.failed_with,
-                   d.replayed, coalesce(e.id, f.id), coalesce(e.kind, f.kind), coalesce(e.source, f.source),
+                   d.origin = 2, coalesce(e.id, f.id), coalesce(e.kind, f.kind), coalesce(e.source, f.source),
                    coalesce(e.account, f.account), coalesce(e.created, 0), coalesce(e.thin, 0),
                    CASE WHEN length(b.body) <= ?4 THEN b.body WHEN length(f.body) <= ?4 THEN f.body END
                FROM deliveries d LEFT JOIN events e ON e.seq = d.message LEFT JOIN bodies b ON b.event = d.message

@@ -173,8 +173,8 @@ CREATE TABLE deliveries (
     object TEXT,
     rank INTEGER NOT NULL,
     link BLOB NOT NULL,
-    -- A person asked for it, so it is never skipped.
-    replayed INTEGER NOT NULL DEFAULT 0,
+    -- See `Origin`.
+    origin INTEGER NOT NULL DEFAULT 0,
     state TEXT NOT NULL DEFAULT 'waiting',
     -- The attempts that count towards the limit; `tries` also has those that an outage excused.
     attempts INTEGER NOT NULL DEFAULT 0,

@@ -62,7 +62,7 @@ fn of_message(column: &str) -> String {
 pub(crate) async fn load(tx: &Tx, ids: &[i64], attempts: usize) -> Result<Vec<DeliveryHistory>, StoreError> {
     let [message, kind, source] = ["id", "kind", "source"].map(of_message);
     let sql = format!(
-        "SELECT d.id, d.state, d.destination, d.lane, {message}, {kind}, {source}, d.attempts, d.tries, d.replayed,
+        "SELECT d.id, d.state, d.destination, d.lane, {message}, {kind}, {source}, d.attempts, d.tries, d.origin <> 0,
              d.owed_at, d.due_at, d.note FROM deliveries d WHERE d.id = ?1"
     );
     let deliveries: Vec<Vec<Delivery>> =

@@ -7,7 +7,7 @@ use super::{Api, PURCHASE, column};
 use crate::harness::{App, any_event, events_to, facts_to};
 
 on_every_store! {
-    async fn a_replay_is_never_skipped_and_comes_in_the_order_of_what_happened(backend) {
+    async fn a_replay_revives_no_cancelled_plan_unless_the_update_is_named(backend) {
         let (api, story) = (Api::new(backend).await, Story::fresh());
         let [updated, deleted] = ["updated", "deleted"].map(|end| story.sample(&format!("customer.subscription.{end}")).unwrap());
         api.deliver(&deleted).await;
@@ -18,13 +18,26 @@ on_every_store! {
         assert_eq!(api.operate("/v1/destinations/app/replay").await, [2, 0]);
         assert_eq!(api.operate("/v1/destinations/app/replay").await, [0, 2], "they are waiting already");
         api.settle().await;
-        assert_eq!(api.app.accepted_ids(), [deleted.id(), updated.id(), deleted.id()]);
+        assert_eq!(api.app.accepted_ids(), [deleted.id(); 2]);
+        assert_eq!(api.operate(&format!("/v1/destinations/app/replay?id={}", updated.id())).await, [1, 0]);
+        api.settle().await;
+        assert_eq!(api.app.accepted_ids(), [deleted.id(), deleted.id(), updated.id()]);
         let marked: Vec<_> = api.app.calls().iter().map(|call| call.headers.contains_key("tillhook-superseded")).collect();
-        assert_eq!(marked, [false, true, false]);
+        assert_eq!(marked, [false, false, true]);
         let listed = &api.get("/v1/deliveries?destination=app").await["data"];
-        assert_eq!(column(listed, "replayed"), [true, true, false, false]);
-        assert_eq!(column(listed, "lane"), [&*story.customer; 4]);
+        assert_eq!(column(listed, "replayed"), [true, true, true, false, false]);
+        assert_eq!(column(listed, "lane"), [&*story.customer; 5]);
         api.assert_tallies().await;
+    }
+
+    async fn a_replay_of_facts_sends_only_the_latest_revision(backend) {
+        let (api, story) = (Api::new(backend).await, Story::fresh());
+        api.deliver(&story.sample("customer.subscription.created").unwrap().with("status", "active")).await;
+        api.deliver(&story.sample("customer.subscription.deleted").unwrap()).await;
+        assert_eq!(api.operate("/v1/destinations/shop/replay").await, [2, 0]);
+        api.settle().await;
+        let access: Vec<_> = api.shop.accepted().iter().map(|fact| fact.json["data"]["active"].clone()).collect();
+        assert_eq!(access, [true, false, false]);
     }
 
     async fn a_new_destination_gets_what_it_takes_and_was_never_owed(backend) {
