@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use futures_util::future::try_join3;
 use tillhook_core::{
     envelope::same_release,
     fact::Fact,
@@ -61,7 +62,7 @@ pub(super) async fn record(
     rules: &Rules,
     failure: Option<&str>,
 ) -> Result<Recorded, StoreError> {
-    let (now, sources, routes) = (tx.now().await?, registry::sources(tx).await?, registry::routes(tx).await?);
+    let (now, sources, routes) = try_join3(tx.now(), registry::sources(tx), registry::routes(tx)).await?;
     let censored = censor(tx, batch, &sources, rules).await?;
     let (mut events, mut timers, mut replies) = (Vec::new(), Vec::new(), Vec::new());
     for (at, work) in batch.iter().enumerate() {

@@ -73,7 +73,7 @@ pub(crate) trait Connection: Send + Sync {
     fn shard(&self) -> i64;
 }
 
-/// An open transaction.
+/// An open transaction. Queries that are awaited together share a round trip.
 ///
 /// The `_each` methods take a statement about one row and run it for many, which PostgreSQL does in one statement.
 /// Such an `INSERT` has one `VALUES` list with no parentheses inside it; in such an `UPDATE` or `DELETE` the first

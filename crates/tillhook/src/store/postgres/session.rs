@@ -8,9 +8,10 @@ use std::{
     },
 };
 
+use bytes::BytesMut;
 use deadpool_postgres::{Object, PoolError};
 use futures_util::future::{BoxFuture, join_all};
-use tokio_postgres::types::{ToSql, Type};
+use tokio_postgres::types::{IsNull, ToSql, Type, to_sql_checked};
 
 use super::dialect;
 use crate::{
@@ -24,8 +25,6 @@ use crate::{
 
 /// Enough that a handful of instances seldom pick the same one.
 const SHARDS: i64 = 16;
-
-type Argument = (Box<dyn ToSql + Send + Sync>, Type);
 
 enum Request {
     Script(String),
@@ -80,7 +79,7 @@ impl Session {
         let replies = join_all(requests.iter().map(async |request| match request {
             Request::Script(sql) => client.batch_execute(sql).await.map(|()| Vec::new()),
             Request::Typed(sql, arguments) => {
-                let typed: Vec<_> = arguments.iter().map(|(value, kind)| (&**value as _, kind.clone())).collect();
+                let typed: Vec<_> = arguments.iter().map(|argument| (argument as _, argument.kind.clone())).collect();
                 client.query_typed(sql, &typed).await
             }
         }));
@@ -100,10 +99,12 @@ impl Drop for Session {
 impl Connection for Session {
     fn execute(&self, Statement { sql, params, width }: Statement<'_>) -> Result<(), StoreError> {
         self.queue(match width {
-            None => Request::Typed(dialect::single(sql), params.iter().map(scalar).collect()),
+            None => {
+                Request::Typed(dialect::single(sql), params.iter().map(Argument::scalar).collect::<Result<_, _>>()?)
+            }
             Some(width) => Request::Typed(
                 dialect::repeated(sql, width).ok_or_else(|| StoreError::data("a statement can't be repeated"))?,
-                (0..width).map(|column| array(&params[column..], width)).collect(),
+                (0..width).map(|column| Argument::array(&params[column..], width)).collect::<Result<_, _>>()?,
             ),
         });
         Ok(())
@@ -139,33 +140,58 @@ impl Connection for Session {
     }
 }
 
-fn owned_text(text: Option<&str>) -> Option<String> {
-    text.map(|text| storable(text).into_owned())
+/// An argument in PostgreSQL's binary format, so that a statement can wait to be sent without borrowing anything.
+#[derive(Debug)]
+struct Argument {
+    kind: Type,
+    bytes: Option<BytesMut>,
 }
 
-fn scalar(param: &Param<'_>) -> Argument {
-    match *param {
-        Param::Int(value) => (Box::new(value), Type::INT8),
-        Param::Text(value) => (Box::new(owned_text(value)), Type::TEXT),
-        Param::Blob(value) => (Box::new(value.map(<[u8]>::to_vec)), Type::BYTEA),
+impl Argument {
+    fn new(kind: Type, value: impl ToSql) -> Result<Self, StoreError> {
+        let mut bytes = BytesMut::new();
+        let is_null = matches!(value.to_sql(&kind, &mut bytes).map_err(StoreError::data)?, IsNull::Yes);
+        Ok(Self { kind, bytes: (!is_null).then_some(bytes) })
     }
-}
 
-/// Every `stride`th of `params` as one array.
-fn array(params: &[Param<'_>], stride: usize) -> Argument {
-    let (mut ints, mut texts, mut blobs) = (Vec::new(), Vec::new(), Vec::new());
-    for param in params.iter().step_by(stride) {
+    fn scalar(param: &Param<'_>) -> Result<Self, StoreError> {
         match *param {
-            Param::Int(value) => ints.push(value),
-            Param::Text(value) => texts.push(owned_text(value)),
-            Param::Blob(value) => blobs.push(value.map(<[u8]>::to_vec)),
+            Param::Int(value) => Self::new(Type::INT8, value),
+            Param::Text(value) => Self::new(Type::TEXT, value.map(storable)),
+            Param::Blob(value) => Self::new(Type::BYTEA, value),
         }
     }
-    match params[0] {
-        Param::Int(_) => (Box::new(ints), Type::INT8_ARRAY),
-        Param::Text(_) => (Box::new(texts), Type::TEXT_ARRAY),
-        Param::Blob(_) => (Box::new(blobs), Type::BYTEA_ARRAY),
+
+    /// Every `stride`th of `params` as one array.
+    fn array(params: &[Param<'_>], stride: usize) -> Result<Self, StoreError> {
+        let (mut ints, mut texts, mut blobs) = (Vec::new(), Vec::new(), Vec::new());
+        for param in params.iter().step_by(stride) {
+            match *param {
+                Param::Int(value) => ints.push(value),
+                Param::Text(value) => texts.push(value.map(storable)),
+                Param::Blob(value) => blobs.push(value),
+            }
+        }
+        match params[0] {
+            Param::Int(_) => Self::new(Type::INT8_ARRAY, ints),
+            Param::Text(_) => Self::new(Type::TEXT_ARRAY, texts),
+            Param::Blob(_) => Self::new(Type::BYTEA_ARRAY, blobs),
+        }
     }
+}
+
+impl ToSql for Argument {
+    fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Result<IsNull, Box<dyn Error + Sync + Send>> {
+        let Some(bytes) = &self.bytes else { return Ok(IsNull::Yes) };
+        out.extend_from_slice(bytes);
+        Ok(IsNull::No)
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
+
+    to_sql_checked!();
 }
 
 fn value(row: &tokio_postgres::Row, column: usize) -> Result<Value, StoreError> {
