@@ -1,6 +1,9 @@
 //! One lane's turn: the attempts that are made under one lease, one after another.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    sync::Arc,
+};
 
 use tokio_util::sync::CancellationToken;
 
@@ -25,6 +28,8 @@ const TURN: Millis = 100;
 const GRACE: Millis = 3 * 86_400_000;
 /// One lease that was never settled is a restart. After this many in a row, an attempt may be what kills the process.
 const SUSPECT_LAPSES: u32 = 2;
+/// After this many tries, a `Retry-After` may be meant for this delivery alone.
+const RETRY_AFTER_TRIES: u32 = 3;
 /// Keeps a postponed delivery from spinning.
 const LEAST_POSTPONEMENT: Millis = 10;
 
@@ -66,13 +71,11 @@ pub(crate) struct Turn {
 impl Turn {
     pub async fn take(&self, mut held: Held, permit: Permit) -> Settlement {
         let (clock, destination) = (self.engine.clock(), &self.outlet.destination);
-        let mut deliveries = std::mem::take(&mut held.lease.deliveries);
-        if permit.probe {
-            deliveries.sort_by_key(|delivery| delivery.tries > 0);
-        }
+        let mut deliveries = VecDeque::from(std::mem::take(&mut held.lease.deliveries));
         let (mut settled, mut marked, mut unused) = (Vec::new(), BTreeSet::new(), Some(permit));
         let ends_at = if held.is_suspect() { Millis::MIN } else { clock.steady() + TURN };
-        for mut delivery in deliveries {
+        let mut may_look_past = permit.probe && !held.is_suspect();
+        while let Some(mut delivery) = deliveries.pop_front() {
             let topics = supersede::topics(destination, &delivery);
             if let Some(reason) = supersede::reason_to_skip(&delivery, &topics, &held.lease.marks) {
                 let about = &delivery.about;
@@ -92,7 +95,8 @@ impl Turn {
                 go_on.then(|| health.admit(destination, clock.millis())).flatten()
             };
             let Some(permit) = unused.take().or_else(next) else { break };
-            let Some(Some(result)) = self.abandon.run_until_cancelled(self.try_one(&held, &mut delivery, permit)).await
+            let Some(Some((result, own_fault))) =
+                self.abandon.run_until_cancelled(self.try_one(&held, &mut delivery, permit)).await
             else {
                 break;
             };
@@ -103,16 +107,27 @@ impl Turn {
                 }
             }
             settled.push(result);
+            // A probe begins with the lane's oldest delivery, so that an outage doesn't reorder it. If that one may be
+            // the trouble itself, the one that was tried least lately goes straight after.
+            if std::mem::take(&mut may_look_past)
+                && own_fault
+                && !self.stop.is_cancelled()
+                && let Some(at) = (0..deliveries.len()).min_by_key(|&at| deliveries[at].failed_at)
+            {
+                deliveries.make_contiguous()[..=at].rotate_right(1);
+                unused = Some(Permit { probe: true });
+            }
         }
-        if let Some(permit) = unused {
+        if let Some(permit) = unused.filter(|_| settled.iter().all(|one| one.attempt.is_none())) {
             self.outlet.health().unused(permit);
         }
         let marks = marked.iter().filter_map(|topic| held.lease.marks.remove_entry(topic)).collect();
         Settlement { settled, marks, ..held.hand_back() }
     }
 
-    /// Makes one attempt, unless the store or the lease doesn't allow it now.
-    async fn try_one(&self, held: &Held, delivery: &mut Delivery, permit: Permit) -> Option<Settled> {
+    /// Makes one attempt, unless the store or the lease doesn't allow it now. Also tells whether an outage excused a
+    /// failure that the delivery may have caused.
+    async fn try_one(&self, held: &Held, delivery: &mut Delivery, permit: Permit) -> Option<(Settled, bool)> {
         let (clock, destination) = (self.engine.clock(), &self.outlet.destination);
         delivery.attempts = delivery.attempts.saturating_sub(self.outlet.health().take_refund(delivery.id));
         let message = if held.is_suspect() && delivery.attempts >= destination.retry.attempts {
@@ -145,7 +160,11 @@ impl Turn {
         let failed_alike_at = delivery.failed_at.filter(|_| delivery.failed_with == reply.status);
         let evidence =
             Evidence { delivery: delivery.id, permit, started_at, ended_at: clock.millis(), failed_alike_at };
-        Some(self.conclude(delivery, evidence, reply))
+        let reached_the_app = reply.class != Class::Away || reply.status.is_some();
+        let heeded_enough = reply.retry_after.is_none() || delivery.tries >= RETRY_AFTER_TRIES;
+        let settled = self.conclude(delivery, evidence, reply);
+        let own_fault = settled.wait.is_none() && reached_the_app && heeded_enough;
+        Some((settled, own_fault))
     }
 
     async fn message(&self, delivery: &mut Delivery) -> Result<Message, StoreError> {
@@ -170,7 +189,7 @@ impl Turn {
         let wait = match reply.class {
             Class::Accepted | Class::Refused => None,
             Class::Postponed if excused => Some(asked.clamp(LEAST_POSTPONEMENT, GRACE)),
-            // The outage holds it back, and it takes its place at the end of the rotation.
+            // The outage holds it back, and it keeps its place.
             _ if excused => Some(0),
             _ => destination.retry.wait_after(attempts, fastrand::u8(..)).map(millis),
         };
@@ -193,7 +212,7 @@ impl Turn {
         Settled {
             attempts,
             tries: delivery.tries + 1,
-            wait: wait.unwrap_or(0),
+            wait: (!excused || reply.class == Class::Postponed).then(|| wait.unwrap_or(0)),
             attempt: Some(attempt),
             ..unchanged(delivery, state)
         }
@@ -227,5 +246,5 @@ impl Turn {
 
 fn unchanged(delivery: &Delivery, state: DeliveryState) -> Settled {
     let Delivery { id, attempts, tries, .. } = *delivery;
-    Settled { delivery: id, state, attempts, tries, wait: 0, note: None, attempt: None }
+    Settled { delivery: id, state, attempts, tries, wait: Some(0), note: None, attempt: None }
 }

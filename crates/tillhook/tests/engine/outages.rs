@@ -2,6 +2,7 @@
 
 use axum::http::StatusCode;
 use tillhook::{DestinationState, Retry, Target};
+use tillhook_drill::sample::Story;
 use tokio::net::TcpSocket;
 
 use crate::harness::{App, Backend, Rig, any_event, seconds};
@@ -46,6 +47,38 @@ on_every_store! {
         assert_eq!(rig.counts("app").await, [1, 3, 0, 0]);
         pass_in_steps(&rig, 8, 700).await;
         assert_eq!((rig.counts("app").await, state(&rig).await), ([0, 3, 1, 0], DestinationState::Healthy));
+    }
+
+    async fn an_outage_keeps_each_customers_order(backend) {
+        let (rig, stories) = (Rig::new(backend).await, [Story::fresh(), Story::fresh()]);
+        let kinds = ["customer.subscription.created", "invoice.paid", "customer.subscription.deleted"];
+        for probes in 0..4 {
+            let before = rig.app.accepted().len();
+            rig.app.answer(|_| 503);
+            for (kind, story) in kinds.iter().flat_map(|kind| stories.iter().map(move |story| (kind, story))) {
+                rig.deliver(&story.again().sample(kind).unwrap()).await;
+                pass_in_steps(&rig, probes, 15).await;
+            }
+            rig.app.answer(|_| 200);
+            rig.pass(seconds(15)).await;
+            for story in &stories {
+                let calls = &rig.app.accepted()[before..];
+                let theirs = calls.iter().filter(|call| call.json["data"]["object"]["customer"] == *story.customer);
+                assert_eq!(theirs.map(|call| call.kind()).collect::<Vec<_>>(), kinds);
+            }
+        }
+    }
+
+    async fn a_502_for_one_event_does_not_hold_up_the_same_customers_others(backend) {
+        let (rig, story) = (Rig::new(backend).await, Story::fresh());
+        rig.app.answer(|call| if call.kind() == "invoice.paid" { 502 } else { 200 });
+        for kind in ["invoice.paid", "customer.created", "customer.updated"] {
+            rig.deliver(&story.sample(kind).unwrap()).await;
+        }
+        rig.pass(seconds(1)).await;
+        assert_eq!(rig.app.accepted_kinds(), ["customer.created", "customer.updated"]);
+        pass_in_steps(&rig, 9, 700).await;
+        assert_eq!(rig.counts("app").await, [0, 2, 1, 0]);
     }
 
     async fn probes_go_to_new_deliveries_first_and_then_in_rotation(backend) {

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use futures_util::future::try_join;
 use tillhook_core::ledger::Position;
 
 use super::Mark;
@@ -123,14 +124,20 @@ pub(super) async fn claim(tx: &Tx, destination: &str, claim: Claim, now: Millis)
         "UPDATE lanes SET token = ?3, due_at = ?4, lapses = ?5 WHERE destination = ?1 AND lane = ?2",
         lanes.iter().map(|(lane, lapses)| params![destination, lane, token, now + claim.lease, *lapses]),
     )?;
-    let deliveries = due_deliveries(tx, destination, &lanes, now).await?;
+    let next = async {
+        let sql = "SELECT due_at FROM lanes WHERE destination = ?1 ORDER BY due_at LIMIT 1";
+        if lanes.len() == claim.lanes { Ok(Some(now)) } else { tx.first(sql, &params![destination]).await }
+    };
+    let (deliveries, next) = try_join(due_deliveries(tx, destination, &lanes, now), next).await?;
     let lease = |((lane, lapses), deliveries)| Lease { lane, token, lapses, deliveries, marks: HashMap::new() };
     let mut leases: Vec<Lease> = lanes.into_iter().zip(deliveries).map(lease).collect();
-    load_peers(tx, &mut leases).await?;
-    load_marks(tx, destination, &mut leases, &claim).await?;
-
-    let next = "SELECT due_at FROM lanes WHERE destination = ?1 ORDER BY due_at LIMIT 1";
-    let next = if leases.len() == claim.lanes { Some(now) } else { tx.first(next, &params![destination]).await? };
+    let (peers, marks) = try_join(peers(tx, &leases), marks(tx, destination, &leases, &claim)).await?;
+    for (delivery, peers) in leases.iter_mut().flat_map(|lease| &mut lease.deliveries).zip(peers) {
+        delivery.peers = peers;
+    }
+    for (at, topic, mark) in marks {
+        leases[at].marks.insert(topic, mark);
+    }
     Ok(Claimed { leases, next_in: next.map(|due_at| due_at - now) })
 }
 
@@ -138,14 +145,15 @@ pub(super) async fn claim(tx: &Tx, destination: &str, claim: Claim, now: Millis)
 async fn due_lanes(tx: &Tx, destination: &str, claim: &Claim, now: Millis) -> Result<Vec<(String, u32)>, StoreError> {
     const DUE: &str = "SELECT lane, lapses + CASE WHEN token IS NULL THEN 0 ELSE 1 END FROM lanes
                        WHERE destination = ?1 AND due_at <= ?2";
-    if claim.probe {
-        // Adding to `destination` keeps the planner on the primary key, away from this destination's whole backlog.
-        let sql = format!(
-            "{DUE} AND lane = (SELECT lane FROM deliveries WHERE id > (SELECT max(id) FROM deliveries) - ?3
-                 AND destination || '' = ?1 AND state = 'waiting' AND tries = 0 ORDER BY id DESC LIMIT 1)
-             FOR UPDATE SKIP LOCKED"
-        );
-        let fresh = tx.query(&sql, &params![destination, now, FRESH_WITHIN]).await?;
+    // Adding to `destination` keeps the planner on the primary key, away from this destination's whole backlog.
+    const NEWEST: &str = "SELECT lane, owed_at FROM deliveries WHERE id > (SELECT max(id) FROM deliveries) - ?2
+                          AND destination || '' = ?1 AND state = 'waiting' AND tries = 0 ORDER BY id DESC LIMIT 1";
+    if claim.probe
+        && let Some((lane, owed_at)) = tx.first::<(String, Millis)>(NEWEST, &params![destination, FRESH_WITHIN]).await?
+    {
+        // A lane that became due after that delivery was owed has had its probe.
+        let sql = format!("{DUE} AND lane = ?3 FOR UPDATE SKIP LOCKED");
+        let fresh = tx.query(&sql, &params![destination, owed_at.min(now), &lane]).await?;
         if !fresh.is_empty() {
             return Ok(fresh);
         }
@@ -174,19 +182,22 @@ async fn due_deliveries(
     tx.select_each(sql, runs).await
 }
 
-async fn load_peers(tx: &Tx, leases: &mut [Lease]) -> Result<(), StoreError> {
+/// For each delivery, in the order of the leases.
+async fn peers(tx: &Tx, leases: &[Lease]) -> Result<Vec<Vec<Position>>, StoreError> {
     let sql = "SELECT rank, link FROM history WHERE object = ?1 AND source = ?2 AND account = ?3 AND rank >= ?4
                ORDER BY rank DESC LIMIT ?5";
     let runs = leases.iter().flat_map(|lease| &lease.deliveries);
     let runs = runs.map(|one| params![&one.object, &one.about.source, &one.about.account, one.position.rank, PEERS]);
-    let found = tx.select_each(sql, runs.collect::<Vec<_>>()).await?;
-    for (delivery, peers) in leases.iter_mut().flat_map(|lease| &mut lease.deliveries).zip(found) {
-        delivery.peers = peers;
-    }
-    Ok(())
+    tx.select_each(sql, runs.collect::<Vec<_>>()).await
 }
 
-async fn load_marks(tx: &Tx, destination: &str, leases: &mut [Lease], claim: &Claim) -> Result<(), StoreError> {
+/// Each mark that bears on a lease, with the lease's index and the topic.
+async fn marks(
+    tx: &Tx,
+    destination: &str,
+    leases: &[Lease],
+    claim: &Claim,
+) -> Result<Vec<(usize, String, Mark)>, StoreError> {
     let mut wanted: Vec<(usize, String)> = Vec::new();
     for (at, lease) in leases.iter().enumerate() {
         wanted.extend(lease.deliveries.iter().flat_map(&claim.topics).map(|topic| (at, topic)));
@@ -194,8 +205,5 @@ async fn load_marks(tx: &Tx, destination: &str, leases: &mut [Lease], claim: &Cl
     let sql = "SELECT event, rank, link FROM marks WHERE topic = ?1 AND destination = ?2";
     let runs: Vec<_> = wanted.iter().map(|(_, topic)| params![topic, destination]).collect();
     let found: Vec<Vec<Mark>> = tx.select_each(sql, runs).await?;
-    for ((at, topic), mut marks) in wanted.into_iter().zip(found) {
-        leases[at].marks.extend(marks.pop().map(|mark| (topic, mark)));
-    }
-    Ok(())
+    Ok(wanted.into_iter().zip(found).filter_map(|((at, topic), mut found)| Some((at, topic, found.pop()?))).collect())
 }

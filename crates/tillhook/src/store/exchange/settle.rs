@@ -28,8 +28,8 @@ pub(crate) struct Settled {
     pub state: DeliveryState,
     pub attempts: u32,
     pub tries: u32,
-    /// How long until a waiting delivery is due.
-    pub wait: Millis,
+    /// How long until a waiting delivery is due, or `None` if it keeps its place in its lane.
+    pub wait: Option<Millis>,
     pub note: Option<&'static str>,
     pub attempt: Option<Attempt>,
 }
@@ -79,12 +79,22 @@ async fn still_held<'a>(tx: &Tx, destination: &str, all: &'a [Settlement]) -> Re
 
 fn write_results(tx: &Tx, settled: &[&Settled], now: Millis) -> Result<(), StoreError> {
     tx.execute_each(
-        "UPDATE deliveries SET state = ?2, attempts = ?3, tries = ?4, due_at = ?5, note = ?6, failed_at = ?7, failed_with = ?8
+        "UPDATE deliveries SET state = ?2, attempts = ?3, tries = ?4, due_at = coalesce(?5, due_at),
+             note = ?6, failed_at = ?7, failed_with = ?8
          WHERE id = ?1",
         settled.iter().map(|one| {
             let failure = one.attempt.as_ref().filter(|attempt| !attempt.succeeded);
             let (at, with) = (failure.map(|it| it.started_at + it.took), failure.and_then(|it| it.status));
-            params![one.delivery, one.state.as_str(), one.attempts, one.tries, now + one.wait, one.note, at, with]
+            params![
+                one.delivery,
+                one.state.as_str(),
+                one.attempts,
+                one.tries,
+                one.wait.map(|wait| now + wait),
+                one.note,
+                at,
+                with
+            ]
         }),
     )?;
     tx.execute_each(
