@@ -73,7 +73,10 @@ impl SeenSession {
     pub fn parse(source: &Source, found_by_payment: bool) -> Option<SeenSession> {
         let Source { object, moment, rules, .. } = source;
         let id = object.required("id", Fields::id)?;
-        let is_signup = match object.required("mode", Fields::word)? {
+        let (subscription, payment_intent) = (object.id("subscription"), object.id("payment_intent"));
+        // Each of the two is set in one mode only.
+        let mode = subscription.as_ref().map(|_| "subscription").or(payment_intent.as_ref().map(|_| "payment"));
+        let is_signup = match object.word_or("mode", mode)? {
             "payment" => false,
             "subscription" => true,
             "setup" => return None,
@@ -81,8 +84,10 @@ impl SeenSession {
         };
         // Stripe's `status` may be null, and then the event's type says as much.
         let implied = moment.event.map(|_| if moment.action == "expired" { "expired" } else { "complete" });
+        // A session that doesn't say is left for its PaymentIntent or invoice to show paid.
+        let payment_status = if moment.action == "async_payment_succeeded" { "paid" } else { "unpaid" };
         let status = match object.word("status").or(implied)? {
-            "complete" => match object.required("payment_status", Fields::word)? {
+            "complete" => match object.word_or("payment_status", Some(payment_status))? {
                 "paid" | "no_payment_required" => SessionStatus::Paid,
                 "unpaid" => SessionStatus::Unpaid,
                 _ => return object.unknown("payment_status"),
@@ -109,12 +114,11 @@ impl SeenSession {
             metadata,
         };
         let line_items = object.list("line_items.data").filter(|_| !object.is_true("line_items.has_more"));
-        let subscription = object.id("subscription");
         Some(SeenSession {
             signup: Some(signup).filter(|signup| status >= SessionStatus::Unpaid && signup.has_reference()),
             session: Session { rank: moment.rank(status as u8, 0), id, status, is_signup, subscription, details },
             customer: object.customer(),
-            payment_intent: object.id("payment_intent"),
+            payment_intent,
             has_failed: source.failed_at.is_some(),
             line_items: line_items.map(|lines| lines.map(line_item).collect()),
         })
@@ -155,6 +159,9 @@ impl Seen for SeenSession {
         raise(order.session.get_or_insert_default(), &self.session);
         raise(&mut order.line_items, &self.line_items);
         order.has_failed |= self.has_failed;
+        // A read is dated early, perhaps before a decline that came ahead of the completion.
+        let Session { rank, status, .. } = self.session;
+        order.note_unpaid((status == SessionStatus::Unpaid && !rank.is_read()).then(|| rank.second()));
         payment.settle(turn)?;
         self.signup().map_or(Ok(()), |(id, signup)| subscription::sign_up(turn, id, &self.customer, signup))
     }
@@ -182,7 +189,7 @@ stored! {
     /// Of two snapshots of a PaymentIntent, the greater is the newer.
     #[derive(Eq, PartialOrd, Ord)]
     struct Intent {
-        rank as "r": Rank,
+        pub rank as "r": Rank,
         pub status as "s": IntentStatus,
         /// Empty unless its metadata names an order: a renewal's is never shown, and a session has its own.
         pub details as "d": Details,
@@ -214,7 +221,8 @@ impl SeenIntent {
     pub fn parse(source: &Source) -> Option<SeenIntent> {
         let Source { object, moment, rules, .. } = source;
         let id = object.required("id", Fields::id)?;
-        let (status, phase) = match object.required("status", Fields::word)? {
+        let implied = Some(moment.action).filter(|action| matches!(*action, "succeeded" | "canceled" | "processing"));
+        let (status, phase) = match object.word_or("status", implied)? {
             "succeeded" => (IntentStatus::Succeeded, 2),
             "canceled" => (IntentStatus::Canceled, 1),
             "processing" | "requires_capture" => (IntentStatus::Awaited, 0),

@@ -34,9 +34,17 @@ stored! {
 stored! {
     /// The reference that a subscription gives its customer.
     struct Claim {
+        pub has_started as "b": bool,
         pub since as "t": i64,
         pub subscription as "s": String,
         pub reference as "r": Option<String>,
+    }
+}
+
+impl Claim {
+    /// It only grows for any one subscription, so the customer need keep only the greatest.
+    fn weight(&self) -> impl Ord {
+        (self.has_started, self.since, &self.subscription)
     }
 }
 
@@ -221,7 +229,7 @@ pub(super) fn update(
     let row = turn.rows.peek(id)?.unwrap_or(&no_row);
     let grant = grant.filter(|new| !row.is_known || new != row.grants.get(subscription).unwrap_or(&no_grant));
     let old = &row.claim;
-    let claim = claim.filter(|new| new != old && (new.since, &new.subscription) >= (old.since, &old.subscription));
+    let claim = claim.filter(|new| new != old && new.weight() >= old.weight());
     // Most events change neither, and then the cost of going through the other subscriptions is spared.
     if grant.is_none() && claim.is_none() && !row.was_overtaken(second) {
         return Ok(());

@@ -108,9 +108,13 @@ impl<'a> Fields<'a> {
         })
     }
 
+    pub fn lacks(&self, path: &str) -> bool {
+        matches!(self.at(path), Json::Null)
+    }
+
     /// Reads a field that Stripe always sends, and flags its absence.
     pub fn required<T>(&self, path: &str, read: impl FnOnce(&Self, &str) -> Option<T>) -> Option<T> {
-        if matches!(self.at(path), Json::Null) {
+        if self.lacks(path) {
             self.flag(path, "is missing");
         }
         read(self, path)
@@ -123,6 +127,11 @@ impl<'a> Fields<'a> {
     /// A status or the like, which is safe to store as text and to show.
     pub fn word(&self, path: &str) -> Option<&'a str> {
         self.typed(path, "is not a plain word", |json| json.text().filter(|text| is_name(text)))
+    }
+
+    /// A required word, or what the rest of the event implies if it is missing. One that is unreadable is not replaced.
+    pub fn word_or(&self, path: &str, implied: Option<&'a str>) -> Option<&'a str> {
+        self.required(path, Fields::word).or(implied.filter(|_| self.lacks(path)))
     }
 
     /// An id, or that of an expanded object.

@@ -41,12 +41,12 @@ impl Snapshot for InvoiceState {
     }
 }
 
-fn parse_state(object: Fields, rules: &Rules) -> Option<InvoiceState> {
+fn parse_state(object: Fields, implied: Option<&'static str>, rules: &Rules) -> Option<InvoiceState> {
     let lines = object.list("lines.data").into_iter().flatten();
     let metadata = ["parent.subscription_details.metadata", "subscription_details.metadata"];
     let reference = |path| fields::reference(&object.metadata(path), &rules.access_reference_keys);
     Some(InvoiceState {
-        status: object.required("status", Fields::word)?.into(),
+        status: object.word_or("status", implied)?.into(),
         billing_reason: object.text("billing_reason"),
         amount: object.required("amount_due", Fields::integer),
         currency: object.required("currency", Fields::text),
@@ -163,7 +163,13 @@ impl SeenInvoice {
     pub fn parse(source: &Source) -> Option<SeenInvoice> {
         let Source { object, moment, rules, .. } = source;
         let id = object.required("id", Fields::id)?;
-        let mut state = parse_state(*object, rules)?;
+        let implied = match moment.action {
+            "paid" => Some("paid"),
+            "voided" => Some("void"),
+            "marked_uncollectible" => Some("uncollectible"),
+            _ => None,
+        };
+        let mut state = parse_state(*object, implied, rules)?;
         if moment.action == "deleted" {
             state.status = Status::Deleted;
         }
@@ -174,12 +180,13 @@ impl SeenInvoice {
             Status::Uncollectible => (0, u8::MAX),
             _ => (0, 1 + state.attempt_count.clamp(0, 200) as u8),
         };
-        let before = source.before(|before| parse_state(before, rules));
+        let before = source.before(|before| parse_state(before, None, rules));
         Some(SeenInvoice {
             id,
             customer: object.customer(),
             subscription: object.id("parent.subscription_details.subscription").or_else(|| object.id("subscription")),
-            created: object.integer("created").unwrap_or(0),
+            // The time of a read says nothing of an invoice's age.
+            created: object.integer("created").or(moment.event.map(|_| moment.second)).unwrap_or(0),
             failed_attempt: source.failed_at.map(|_| state.attempt_count),
             sighting: Sighting::new(moment.rank(phase, progress), state, before, source),
         })

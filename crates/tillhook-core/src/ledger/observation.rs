@@ -155,7 +155,7 @@ impl Observation {
         match self.subject.as_ref()? {
             Subject::Session(seen) => seen.customer.as_deref(),
             Subject::Intent(seen) => seen.customer.as_deref(),
-            Subject::Subscription(seen) => Some(&seen.customer),
+            Subject::Subscription(seen) => seen.customer.as_deref(),
             _ => None,
         }
     }

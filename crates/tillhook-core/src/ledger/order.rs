@@ -23,6 +23,8 @@ stored! {
         pub has_failed as "x": bool,
         /// Whether the PaymentIntent was ever being processed or awaiting capture.
         pub was_awaited as "a": bool,
+        /// The first second in which an event showed the session complete and unpaid.
+        unpaid_since as "u": Option<i64>,
         /// Newest first.
         failures as "f": Vec<Failure>,
         /// The statuses whose facts are dealt with.
@@ -41,7 +43,17 @@ impl OrderState {
         raise(&mut self.session, &other.session);
         raise(&mut self.line_items, &other.line_items);
         self.has_failed |= other.has_failed;
+        self.note_unpaid(other.unpaid_since);
         self.told.extend(other.told);
+    }
+
+    pub fn note_unpaid(&mut self, second: Option<i64>) {
+        self.unpaid_since = self.unpaid_since.into_iter().chain(second).min();
+    }
+
+    /// Until a session completes, a decline is only a try, which the buyer may follow with another.
+    fn intent_moved_after_checkout(&self) -> bool {
+        self.unpaid_since.is_some_and(|since| self.intent.rank.second() > since)
     }
 
     pub fn add_failure(&mut self, failure: &Failure, is_history: bool) {
@@ -65,6 +77,7 @@ impl OrderState {
             (Some(SessionStatus::Expired), _) => OrderStatus::Expired,
             (_, IntentStatus::Canceled) => OrderStatus::Failed,
             (None, IntentStatus::Declined) if self.was_awaited => OrderStatus::Failed,
+            (_, IntentStatus::Declined) if self.intent_moved_after_checkout() => OrderStatus::Failed,
             _ if self.has_failed => OrderStatus::Failed,
             _ => OrderStatus::Pending,
         })

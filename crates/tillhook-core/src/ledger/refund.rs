@@ -22,6 +22,9 @@ use crate::{
 /// A charge lists one page of its refunds, and no page at Stripe is longer. The running total covers the rest.
 const MAX_LISTED_REFUNDS: usize = 100;
 
+/// A total may hold a refund that is dated this much later: a read is dated early by up to a slow round trip.
+const TOTAL_OVERLAP_SECONDS: i64 = 30;
+
 stored! {
     /// One refund's part in a payment's total. Times are in Unix seconds.
     struct Share {
@@ -58,7 +61,7 @@ impl Refunds {
         other.shares.iter().for_each(|(id, share)| self.add(id, share));
     }
 
-    /// The running total less what has been undone since, or the sum of the known refunds if that is more.
+    /// The running total with what has been made and undone since, or the sum of the known refunds if that is more.
     ///
     /// Within its own second the total is taken to hold whatever it may, so that the result never overstates.
     pub fn total(&self) -> i64 {
@@ -67,7 +70,9 @@ impl Refunds {
             self.shares.values().filter(|share| counts(share)).fold(0, |sum, share| share.amount.saturating_add(sum))
         };
         let undone_since = sum(&|share| share.created <= second && share.undone_at >= Some(second));
-        sum(&|share| share.undone_at.is_none()).max(running.saturating_sub(undone_since))
+        let surely_after = second.saturating_add(TOTAL_OVERLAP_SECONDS);
+        let made_since = sum(&|share| share.created > surely_after && share.undone_at.is_none());
+        sum(&|share| share.undone_at.is_none()).max(running.saturating_sub(undone_since).saturating_add(made_since))
     }
 }
 

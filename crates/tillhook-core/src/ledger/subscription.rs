@@ -35,10 +35,21 @@ stored! {
         status as "s": Status,
         items as "i": Vec<Item>,
         is_cut as "c": bool,
+        /// The list is missing, which raises no doubt but removes nothing.
+        lacks_items as "o": bool,
+        /// Only where there is no item to hold it.
+        period_end as "p": Option<i64>,
         ends_at as "e": Option<i64>,
         latest_invoice as "l": Option<String>,
         reference as "r": Option<String>,
         pub metadata as "m": Metadata,
+    }
+}
+
+impl SubscriptionState {
+    /// Carried items are left out, since their periods may be long over.
+    fn period_end(&self) -> Option<i64> {
+        self.items.iter().filter_map(|item| item.period_end).min().or(self.period_end)
     }
 }
 
@@ -61,14 +72,18 @@ impl Paged for SubscriptionState {
         &self.items
     }
 
+    fn is_partial(&self) -> bool {
+        self.is_cut || self.lacks_items
+    }
+
     /// A subscription has each price at most once.
     fn identity(item: &Item) -> Option<&str> {
         item.price.as_deref()
     }
 }
 
-fn parse_state(object: Fields, rules: &Rules) -> Option<SubscriptionState> {
-    let status = object.required("status", Fields::word)?.into();
+fn parse_state(object: Fields, implied: Option<&'static str>, rules: &Rules) -> Option<SubscriptionState> {
+    let status = object.word_or("status", implied)?.into();
     // Before basil the period is the subscription's, and since then each item's.
     let shared_period_end = object.integer("current_period_end");
     let item = |item: Fields| Item {
@@ -79,16 +94,19 @@ fn parse_state(object: Fields, rules: &Rules) -> Option<SubscriptionState> {
         period_end: item.integer("current_period_end").or(shared_period_end),
     };
     let items = object.required("items.data", |object, _| object.list("items.data"));
-    let is_cut = items.is_none() || object.is_true("items.has_more");
+    let lacks_items = object.lacks("items.data");
+    let is_cut = (items.is_none() && !lacks_items) || object.is_true("items.has_more");
     let items: Vec<_> = items.into_iter().flatten().map(item).collect();
-    let period_end = items.iter().filter_map(|item| item.period_end).min();
+    let period_end = items.iter().filter_map(|item| item.period_end).min().or(shared_period_end);
     let scheduled_end =
         object.integer("cancel_at").or(object.is_true("cancel_at_period_end").then_some(period_end).flatten());
     let metadata = object.metadata("metadata");
     Some(SubscriptionState {
         status,
+        period_end: period_end.filter(|_| items.is_empty()),
         items,
         is_cut,
+        lacks_items,
         ends_at: object.integer("ended_at").or(scheduled_end),
         latest_invoice: object.id("latest_invoice"),
         reference: fields::reference(&metadata, &rules.access_reference_keys),
@@ -120,6 +138,8 @@ stored! {
         signup as "g": Signup,
         /// When it began, if it ever had a reference. The customer takes that of the latest to begin.
         named_since as "n": Option<i64>,
+        /// Whether it was ever more than a try at signing up. One that wasn't takes no customer from one that was.
+        has_started as "b": bool,
         /// The second in which its newest invoices were created.
         invoiced_at as "a": i64,
         /// Whether each of those has failed and is still open.
@@ -135,6 +155,7 @@ impl Content for SubscriptionRow {
     }
 
     fn listing(&self) -> Option<Listing> {
+        self.customer.as_ref()?;
         Some(Listing::new(self.timeline.newest()?.status.as_str(), None))
     }
 
@@ -159,8 +180,7 @@ impl SubscriptionRow {
             customer: self.customer.clone()?,
             status: state.status.clone(),
             items: self.carried.complete(state).map(item).collect(),
-            // Carried items are left out, since their periods may be long over.
-            period_end: time(state.items.iter().filter_map(|item| item.period_end).min()),
+            period_end: time(state.period_end()),
             ends_at: time(state.ends_at),
             metadata: state.metadata.clone(),
             uncertain: self.timeline.is_uncertain(),
@@ -181,7 +201,8 @@ impl SubscriptionRow {
         if created > self.invoiced_at {
             (self.invoiced_at, self.invoices) = (created, BTreeMap::new());
         }
-        if created == self.invoiced_at {
+        // An invoice that is dated by its events has more than one date.
+        if created == self.invoiced_at || self.invoices.contains_key(id) {
             self.invoices.insert(id.to_owned(), is_overdue);
         }
         if self.invoices.len() > MAX_NEWEST_INVOICES {
@@ -231,7 +252,8 @@ impl SubscriptionRow {
     pub fn settle(mut self, turn: &mut Turn, id: &str, second: Option<i64>) -> Result<(), Missing> {
         let reference = self.reference().cloned();
         let released = self.waiting_invoice.take_if(|_| reference.is_some());
-        let claim = self.named_since.map(|since| Claim { since, subscription: id.to_owned(), reference });
+        let has_started = self.has_started;
+        let claim = self.named_since.map(|since| Claim { has_started, since, subscription: id.to_owned(), reference });
         let grant = self.grant(turn.cx.rules.past_due);
         let customer = self.customer.clone();
         turn.rows.put(id, self)?;
@@ -251,6 +273,7 @@ pub(super) fn sign_up(turn: &mut Turn, id: &str, customer: &Option<String>, sign
     raise(&mut row.customer, customer);
     raise(&mut row.signup, signup);
     raise(&mut row.named_since, &Some(signup.created));
+    row.has_started = true;
     row.settle(turn, id, None)
 }
 
@@ -263,7 +286,8 @@ pub(super) fn wake(turn: &mut Turn, id: &str) -> Result<(), Missing> {
 #[derive(Clone, Debug)]
 pub(super) struct SeenSubscription {
     id: String,
-    pub customer: String,
+    /// If it is missing, the state counts once another event names the customer.
+    pub customer: Option<String>,
     created: i64,
     pub sighting: Sighting<SubscriptionState>,
 }
@@ -272,15 +296,15 @@ impl SeenSubscription {
     pub fn parse(source: &Source) -> Option<SeenSubscription> {
         let Source { object, moment, rules, .. } = source;
         let id = object.required("id", Fields::id)?;
-        let customer = object.customer().or_else(|| object.required("customer", Fields::id))?;
-        let state = parse_state(*object, rules)?;
+        let customer = object.customer().or_else(|| object.required("customer", Fields::id));
+        let state = parse_state(*object, (moment.action == "deleted").then_some("canceled"), rules)?;
         if let Status::Other(_) = state.status {
             object.unknown::<()>("status");
         }
         let has_ended = matches!(state.status, Status::Canceled | Status::IncompleteExpired);
         let rank = moment.rank(has_ended.into(), (state.status != Status::Incomplete).into());
         let before = source.before(|before| {
-            let mut state = parse_state(before, rules)?;
+            let mut state = parse_state(before, None, rules)?;
             // A subscription with one item repeats its quantity, and a change may name only that.
             if let ([item], Some(quantity)) = (state.items.as_mut_slice(), source.previous.get("quantity").integer()) {
                 item.quantity = Some(quantity);
@@ -294,7 +318,7 @@ impl SeenSubscription {
 
 impl Seen for SeenSubscription {
     fn keys(&self) -> Vec<Key> {
-        keys(&self.id, Some(&self.customer)).collect()
+        keys(&self.id, self.customer.as_ref()).collect()
     }
 
     fn fold(&self, turn: &mut Turn) -> Result<(), Missing> {
@@ -307,7 +331,8 @@ impl Seen for SeenSubscription {
             }
         }
         let mut row: SubscriptionRow = turn.rows.get(&self.id)?;
-        raise(&mut row.customer, &Some(self.customer.clone()));
+        raise(&mut row.customer, &self.customer);
+        row.has_started |= !matches!(self.sighting.state.status, Status::Incomplete | Status::IncompleteExpired);
         raise(&mut row.named_since, &self.sighting.state.reference.as_ref().map(|_| self.created));
         row.carried.observe(&row.timeline, &self.sighting);
         row.timeline.observe(turn, &self.sighting, Target::Subscription, &self.id);

@@ -171,12 +171,17 @@ pub(super) trait Paged: Snapshot {
 
     fn entries(&self) -> &[Self::Entry];
 
+    /// Whether it may have entries that the event doesn't show.
+    fn is_partial(&self) -> bool {
+        self.is_cut()
+    }
+
     /// What makes two entries versions of the same one.
     fn identity(entry: &Self::Entry) -> Option<&str>;
 }
 
 stored! {
-    /// The entries seen since the last whole list, since a cut list removes nothing. Empty while the newest is whole.
+    /// The entries seen since the last whole list, since a partial one removes nothing. Empty while the newest is whole.
     struct Carried<E> {
         whole_rank as "r": Rank,
         /// Newest first.
@@ -190,12 +195,12 @@ impl<E: Clone + Default + Ord> Carried<E> {
         let top = timeline.top.iter().map(|(_, state)| (timeline.rank, state));
         let lists = top.chain([(seen.rank, &seen.state)]);
         let newest = timeline.rank.max(seen.rank);
-        if !lists.clone().any(|(rank, state)| rank == newest && state.is_cut()) {
+        if !lists.clone().any(|(rank, state)| rank == newest && state.is_partial()) {
             *self = Carried::default();
             return;
         }
         for (rank, state) in lists {
-            if !state.is_cut() {
+            if !state.is_partial() {
                 self.whole_rank = self.whole_rank.max(rank);
             }
             self.entries.extend(state.entries().iter().map(|entry| (rank, entry.clone())));
@@ -210,7 +215,8 @@ impl<E: Clone + Default + Ord> Carried<E> {
     /// The entries of `state`, followed by those that it may have left out.
     pub fn complete<'a, T: Paged<Entry = E>>(&'a self, state: &'a T) -> impl Iterator<Item = &'a E> {
         let shown = state.entries();
-        let is_left_out = |entry: &&E| state.is_cut() && !shown.iter().any(|it| T::identity(it) == T::identity(entry));
+        let is_left_out =
+            |entry: &&E| state.is_partial() && !shown.iter().any(|it| T::identity(it) == T::identity(entry));
         shown.iter().chain(self.entries.iter().map(|(_, entry)| entry).filter(is_left_out))
     }
 }

@@ -236,3 +236,21 @@ fn an_import_is_silent_but_does_not_swallow_a_change_that_it_overtook() {
     imported.send(&sub("created", 30, json!({}))).send(&sub("updated", 30, json!({})));
     imported.expect(&json!({"access.changed": [{"active": true}]}));
 }
+
+#[test]
+fn a_subscription_that_never_started_takes_no_customer_from_one_that_did() {
+    let first = sub("created", 0, json!({"created": T, "metadata": {"userId": "u"}}));
+    let second = |action, at, status| {
+        sub(action, at, json!({"id": "sub_2", "status": status, "created": T + 5, "metadata": {"userId": "v"}}))
+    };
+    let tried = second("created", 5, "incomplete");
+    in_any_order(std::slice::from_ref(&tried), json!({"access v": {"active": false}}));
+    in_any_order(
+        &[first.clone(), tried.clone(), second("updated", 9, "incomplete_expired")],
+        json!({"access u": {"active": true}, "access v": null}),
+    );
+    in_any_order(
+        &[first, tried, second("updated", 9, "active")],
+        json!({"access u": null, "access v": {"active": true}}),
+    );
+}

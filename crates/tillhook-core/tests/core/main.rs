@@ -13,5 +13,6 @@ mod positions;
 mod reads;
 mod refunds_and_disputes;
 mod rows;
+mod sparse_objects;
 mod subscriptions;
 mod world;

@@ -58,8 +58,7 @@ fn an_unusable_event_is_flagged_and_harms_no_neighbour() {
     let completed = |changes| session("completed", 9, with(json!({"id": "cs_2", "payment_intent": "pi_2"}), changes));
     for (event, flag) in [
         (sub("deleted", 9, json!({"id": null})), "`id` is missing"),
-        (sub("deleted", 9, json!({"customer": null})), "`customer` is missing"),
-        (sub("deleted", 9, json!({"customer": 7})), "`customer` is not an id"),
+        (sub("updated", 9, json!({"status": null})), "`status` is missing"),
         (sub("deleted", 9, json!({"id": "a\0"})), "`id` is not an id"),
         (sub("deleted", 9, json!({"status": ["canceled"]})), "`status` is not a plain word"),
         (sub("deleted", 9, json!({"status": "a\0"})), "`status` is not a plain word"),

@@ -71,6 +71,25 @@ fn a_failed_debit_is_never_fulfilled() {
 }
 
 #[test]
+fn a_decline_fails_a_session_only_after_it_has_completed() {
+    let debit = |declined_at| {
+        [
+            session("completed", 9, unpaid()),
+            intent("processing", 9, json!({})),
+            intent("payment_failed", declined_at, json!({})),
+        ]
+    };
+    in_any_order(&debit(500), json!({"order.failed": [{}], "order cs_1": {"status": "failed"}}));
+    for at in [0, 9] {
+        in_any_order(&debit(at), json!({"order.failed": [], "order cs_1": {"status": "pending"}}));
+    }
+    in_any_order(
+        &[debit(500).as_slice(), &[session("async_payment_failed", 501, unpaid())]].concat(),
+        json!({"order.failed": [{}]}),
+    );
+}
+
+#[test]
 fn a_manual_capture_settles_its_session() {
     let authorised = [session("completed", 0, unpaid()), intent("amount_capturable_updated", 0, json!({}))];
     in_any_order(&authorised, json!({"facts": ["order.pending"]}));

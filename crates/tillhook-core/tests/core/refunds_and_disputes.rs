@@ -36,6 +36,14 @@ fn running_totals_are_not_added_up() {
 }
 
 #[test]
+fn a_refund_made_after_the_newest_total_adds_to_it() {
+    let later = |action, at, status| refund(action, at, json!({"created": T + 50, "status": status}));
+    refunded(&[total(1, 1000), later("created", 50, "succeeded")], 1500);
+    refunded(&[total(1, 1000), later("created", 50, "succeeded"), total(50, 1500)], 1500);
+    refunded(&[total(1, 1000), later("created", 50, "succeeded"), later("failed", 60, "failed")], 1000);
+}
+
+#[test]
 fn a_refund_that_is_undone_does_not_count() {
     let undone = |at, status, created: i64| refund("updated", at, json!({"status": status, "created": T + created}));
     refunded(&[total(1, 1500), refund("created", 1, json!({"created": T + 1})), undone(5, "failed", 1)], 1000);
