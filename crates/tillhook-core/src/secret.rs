@@ -90,13 +90,22 @@ pub struct FactsSecret {
 impl FactsSecret {
     /// Reads a secret as a person pasted it, without the white space around it.
     pub fn parse(text: &str) -> Result<Self, SecretError> {
+        Self::decode(text, MIN_FACTS_KEY_BYTES)
+    }
+
+    /// Like [`parse`](Self::parse), but takes a key that is short enough to guess. Only for facts about test data.
+    pub fn parse_for_test_mode(text: &str) -> Result<Self, SecretError> {
+        Self::decode(text, 1)
+    }
+
+    fn decode(text: &str, min_key_bytes: usize) -> Result<Self, SecretError> {
         let text = tidy(text)?;
         if let Some(what) = other_stripe_value(text) {
             return Err(SecretError::NotASigningSecret(what));
         }
         text.strip_prefix(PREFIX)
             .and_then(|encoded| STANDARD_NO_PAD.decode(encoded.trim_end_matches('=')).ok())
-            .filter(|key| key.len() >= MIN_FACTS_KEY_BYTES)
+            .filter(|key| key.len() >= min_key_bytes)
             .map(|key| Self::from_key(&key))
             .ok_or(SecretError::NotAFactsSecret)
     }

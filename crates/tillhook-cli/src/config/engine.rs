@@ -36,8 +36,10 @@ impl Config {
         for (name, entry) in self.sources()? {
             settings.sources.push(source(name, &entry)?);
         }
+        let is_live = self.has_live_source()?;
         for (name, entry) in root.table("destinations").fields()? {
-            settings.destinations.push(destination(name, &named_table(entry, "destinations.app", DESTINATION_KEYS)?)?);
+            let entry = named_table(entry, "destinations.app", DESTINATION_KEYS)?;
+            settings.destinations.push(destination(name, &entry, is_live)?);
         }
         read_rules(&root, &mut settings.rules)?;
         root.update("max_body", &mut settings.max_body, value::size)?;
@@ -106,7 +108,7 @@ fn source(name: &str, entry: &Entry<'_>) -> Result<Source, ConfigError> {
     Ok(source)
 }
 
-fn destination(name: &str, entry: &Entry<'_>) -> Result<Destination, ConfigError> {
+fn destination(name: &str, entry: &Entry<'_>, is_live: bool) -> Result<Destination, ConfigError> {
     let url = entry.required("url", "give the URL of the app's handler")?.parse(value::url)?;
     let (takes, signing) = match (entry.get("events"), entry.get("facts")) {
         (Some(events), None) => {
@@ -116,7 +118,8 @@ fn destination(name: &str, entry: &Entry<'_>) -> Result<Destination, ConfigError
         (None, Some(facts)) => {
             let secret = entry
                 .required("secret", "facts are signed with it; `echo whsec_$(openssl rand -base64 32)` makes one")?;
-            (Takes::Facts(facts.list(value::lowercase)?), Signing::Facts(secret.parse(FactsSecret::parse)?))
+            let parse = if is_live { FactsSecret::parse } else { FactsSecret::parse_for_test_mode };
+            (Takes::Facts(facts.list(value::lowercase)?), Signing::Facts(secret.parse(parse)?))
         }
         (Some(_), Some(facts)) => {
             return Err(facts.error("can't stand beside events; make a second destination for it"));
@@ -134,8 +137,10 @@ fn destination(name: &str, entry: &Entry<'_>) -> Result<Destination, ConfigError
     entry.update("timeout", &mut destination.timeout, value::duration)?;
     entry.update("concurrency", &mut destination.concurrency, value::count)?;
     let retry = entry.table("retry").with_keys(RETRY_KEYS)?;
-    retry.update("first", &mut destination.retry.first, value::duration)?;
-    retry.update("max", &mut destination.retry.max, value::duration)?;
+    // The default of one gives way to the other, if only that is given.
+    let (first, max) = (retry.optional("first", value::duration)?, retry.optional("max", value::duration)?);
+    destination.retry.first = first.unwrap_or(destination.retry.first.min(max.unwrap_or(destination.retry.max)));
+    destination.retry.max = max.unwrap_or(destination.retry.max.max(destination.retry.first));
     retry.update("attempts", &mut destination.retry.attempts, value::count)?;
     Ok(destination)
 }

@@ -23,7 +23,7 @@ pub(super) const LOG_KEYS: &[&str] = &["format", "level"];
 
 const DEFAULT_PORT: u16 = 8455;
 const DEFAULT_ADMIN_PORT: u16 = 8456;
-/// A shorter token could be guessed.
+/// A shorter token could be guessed, which matters where other machines can reach live data.
 const MIN_TOKEN_CHARS: usize = 16;
 
 /// An address to listen on.
@@ -112,7 +112,7 @@ impl Config {
     }
 
     pub fn admin_token(&self) -> Result<AdminToken, ConfigError> {
-        if let Some(token) = self.admin()?.optional("token", token)? {
+        if let Some(token) = self.admin()?.optional("token", |text| self.token(text))? {
             return Ok(AdminToken::Given(token));
         }
         let file = match self.database()? {
@@ -131,8 +131,8 @@ impl Config {
 
     pub fn read_token(&self) -> Result<Option<String>, ConfigError> {
         let admin = self.admin()?;
-        let full = admin.optional("token", token)?;
-        admin.optional("read_token", |text| match token(text)? {
+        let full = admin.optional("token", |text| self.token(text))?;
+        admin.optional("read_token", |text| match self.token(text)? {
             same if Some(&same) == full.as_ref() => {
                 Err("is the admin token too; give the app one of its own".to_owned())
             }
@@ -146,6 +146,22 @@ impl Config {
         let formats = [("text", Format::Text), ("json", Format::Json)];
         let levels = [("error", Level::ERROR), ("warn", Level::WARN), ("info", Level::INFO), ("debug", Level::DEBUG)];
         Ok((log.optional("format", value::choice(&formats))?, log.optional("level", value::choice(&levels))?))
+    }
+
+    fn token(&self, text: &str) -> Result<String, String> {
+        let token = secret::tidy(text).map_err(|error| error.to_string())?;
+        // A setting that can't be read is reported by its own reader, and meanwhile counts as the risk.
+        if token.len() < MIN_TOKEN_CHARS && self.exposes_live_data().unwrap_or(true) {
+            return Err(format!(
+                "must have at least {MIN_TOKEN_CHARS} characters, since a source is live and the admin address isn't \
+                 loopback; `openssl rand -hex 32` prints a good one"
+            ));
+        }
+        Ok(token.to_owned())
+    }
+
+    fn exposes_live_data(&self) -> Result<bool, ConfigError> {
+        Ok(!address(&self.admin()?, DEFAULT_ADMIN_PORT)?.ip().is_loopback() && self.has_live_source()?)
     }
 
     fn admin(&self) -> Result<Entry<'_>, ConfigError> {
@@ -200,14 +216,4 @@ fn url(mut address: SocketAddr, tls: bool) -> String {
         });
     }
     format!("{}://{address}", if tls { "https" } else { "http" })
-}
-
-fn token(text: &str) -> Result<String, String> {
-    let token = secret::tidy(text).map_err(|error| error.to_string())?;
-    if token.len() < MIN_TOKEN_CHARS {
-        return Err(format!(
-            "must have at least {MIN_TOKEN_CHARS} characters; `openssl rand -hex 32` prints a good one"
-        ));
-    }
-    Ok(token.to_owned())
 }

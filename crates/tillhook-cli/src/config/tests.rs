@@ -140,7 +140,7 @@ fn each_mistake_gives_its_line_and_its_remedy_and_no_secret() {
         ("admin.token = “hidden-hidden-hidden”", "line 1: this is not valid TOML"),
         ("admin.token = \"hidden\\q\"", "line 1: this is not valid TOML"),
         ("admin.token = 'hidden'\nadmin.token = 'hidden'", "line 2: this is not valid TOML: duplicate key"),
-        ("admin.token = 'hidden'", "line 1: admin.token must have at least 16 characters"),
+        ("admin.token = ' '", "line 1: admin.token is empty"),
         ("admin.token = '${whsec_hidden}'", "the variable (name not shown) is not set"),
         ("admin.token = '${TOKEN:-hidden}'", "with no default"),
         ("admin.token = '${hidden'", "never closed"),
@@ -194,6 +194,42 @@ fn each_mistake_gives_its_line_and_its_remedy_and_no_secret() {
     for (end, words) in at_end {
         assert_refused(read(&format!("{SOURCE}{end}")), words);
     }
+}
+
+#[test]
+fn a_short_token_is_refused_only_where_other_machines_can_reach_live_data() {
+    for key in ["token", "read_token"] {
+        let with = |mode, listen| {
+            let source = SOURCE.replace("test", mode);
+            read(&format!("database = 'x.db'\nadmin = {{ listen = '{listen}', {key} = 'hidden' }}\n{source}"))
+        };
+        for (mode, listen) in [("test", "0.0.0.0:1"), ("live", "127.0.0.1:1"), ("live", "[::1]:1")] {
+            with(mode, listen).unwrap();
+        }
+        assert_refused(with("live", "0.0.0.0:1"), &format!("line 2: admin.{key} must have at least 16 characters"));
+    }
+}
+
+#[test]
+fn a_short_facts_secret_is_refused_only_beside_a_live_source() {
+    let text =
+        format!("database = 'x.db'\n{SOURCE}[destinations.a]\nurl = 'http://a/'\nfacts = '*'\nsecret = 'whsec_YQ=='");
+    read(&text).unwrap();
+    assert_refused(read(&text.replace("test", "live")), "line 8: destinations.a.secret must be whsec_ and then 16");
+    assert_refused(read(&text.replace("YQ", "")), "line 8: destinations.a.secret must be whsec_");
+}
+
+#[test]
+fn an_omitted_retry_time_gives_way_to_the_given_one() {
+    let with = |retry| format!("{SOURCE}[destinations.a]\nurl = 'http://a/'\nevents = '*'\nretry = {{ {retry} }}");
+    for (retry, seconds) in
+        [("max = '2s'", [2, 2]), ("max = '20s'", [10, 20]), ("first = '2h'", [7200, 7200]), ("first = '2s'", [2, 3600])]
+    {
+        let settings = parse(&with(retry), &Flags::default(), &[]).unwrap().settings().unwrap();
+        let times = &settings.destinations[0].retry;
+        assert_eq!([times.first, times.max], seconds.map(Duration::from_secs), "{retry}");
+    }
+    assert_refused(read(&with("first = '2s', max = '1s'")), "destinations.a.retry");
 }
 
 #[test]
