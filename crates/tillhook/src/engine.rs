@@ -38,7 +38,7 @@ pub(crate) struct Inner {
     pub store: Store,
     pub inbox: Inbox,
     pub rejections: Rejections,
-    pub pacer: Pacer,
+    pub pacer: Arc<Pacer>,
     pub meters: Meters,
     pub lookout: Lookout,
     /// Fires after each of this instance's apply transactions.
@@ -82,11 +82,12 @@ impl Engine {
     }
 
     async fn open(store: Store, settings: Settings, serves: bool) -> Result<Self, EngineError> {
+        let pacer = Arc::<Pacer>::default();
         let inner = Inner {
-            inbox: Inbox::start(store.clone()),
+            inbox: Inbox::start(store.clone(), pacer.clone()),
             store,
             rejections: Rejections::default(),
-            pacer: Pacer::default(),
+            pacer,
             meters: Meters::default(),
             lookout: Lookout::default(),
             ledger_changed: Notify::new(),

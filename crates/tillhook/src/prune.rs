@@ -89,7 +89,7 @@ impl Engine {
     {
         let began = Instant::now();
         let output = self.inner.store.transact(Access::Exclusive, body).await?;
-        sleep(self.inner.pacer.rest_after(&self.inner.inbox, began.elapsed())).await;
+        self.inner.pacer.rest(began.elapsed()).await;
         Ok(output)
     }
 }

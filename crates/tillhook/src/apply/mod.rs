@@ -59,7 +59,10 @@ impl Engine {
             let step = stop.run_until_cancelled(self.apply_once()).await;
             let (rest, until_event) = match step.map(|step| trouble.watch(step)) {
                 None => break,
-                Some(Ok(Progress::Applied)) => (self.inner.pacer.rest_after(&self.inner.inbox, began.elapsed()), false),
+                Some(Ok(Progress::Applied)) => {
+                    self.inner.pacer.rest(began.elapsed()).await;
+                    continue;
+                }
                 Some(Ok(Progress::Idle(timer))) => (timer.map_or(POLL, duration).min(POLL), true),
                 Some(Err(pause)) => (pause, false),
             };
@@ -81,7 +84,7 @@ impl Engine {
             return Ok(Progress::Idle(batch.next_timer_in));
         }
         for _ in 1..MAX_RUN {
-            let Some(last) = batch.more_after.filter(|_| !self.inner.pacer.is_flooded(&self.inner.inbox)) else {
+            let Some(last) = batch.more_after.filter(|_| !self.inner.pacer.is_flooded()) else {
                 break;
             };
             // The next batch is read and parsed while this one is written.

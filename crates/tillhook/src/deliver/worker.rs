@@ -60,6 +60,8 @@ struct Worker {
     woken: bool,
     /// No exchange begins before this.
     rest_until: Instant,
+    /// Nor, while a flood lasts, before this.
+    yield_until: Instant,
     pace: Pace,
     settled_any: bool,
 }
@@ -83,6 +85,7 @@ impl Outlet {
             due_at: Millis::MIN,
             woken: false,
             rest_until: Instant::now(),
+            yield_until: Instant::now(),
             pace: Pace { since: Instant::now(), current: 0, previous: 0 },
             settled_any: false,
         };
@@ -218,7 +221,8 @@ impl Worker {
             // A stopped clock moves without a timer's knowing, so look again now and then.
             Instant::now() + due_in.max(self.closed_for()).min(POLL)
         });
-        Some(to_settle.into_iter().chain(to_claim).min()?.max(self.rest_until))
+        let wanted = to_settle.into_iter().chain(to_claim).min()?.max(self.rest_until);
+        Some(if self.turn.engine.inner.pacer.is_flooded() { wanted.max(self.yield_until) } else { wanted })
     }
 
     fn begin_exchange(&mut self) -> Exchange {
@@ -246,7 +250,7 @@ impl Worker {
                 let next_in = if self.woken { 0 } else { next_in.unwrap_or(poll).clamp(least, poll) };
                 self.due_at = engine.clock().steady() + next_in;
                 self.ready.extend(leases.into_iter().map(|lease| Held::new(lease, asked_at)));
-                self.rest_until = Instant::now() + engine.inner.pacer.rest_after(&engine.inner.inbox, began.elapsed());
+                self.yield_until = Instant::now() + engine.inner.pacer.rest_after(began.elapsed());
             }
             Err(pause) => {
                 self.finished.extend(Arc::unwrap_or_clone(sent));

@@ -61,7 +61,7 @@ impl Engine {
                     let problem = "this leads to too much to be one person's; erase each customer by their id";
                     return Err(RequestError::Conflict(problem.into()));
                 }
-                let rest = self.inner.pacer.rest_after(&self.inner.inbox, began.elapsed());
+                let rest = self.inner.pacer.rest_after(began.elapsed());
                 if !rest.is_zero() {
                     sleep(rest).await;
                 }

@@ -1,17 +1,14 @@
 //! Group commit: events that arrive during one commit share the next. There is no timer, so an idle server adds no delay.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use arc_swap::ArcSwapOption;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 
-use crate::store::{Store, StoreError, accept::Arrival};
+use crate::{
+    pacer::Pacer,
+    store::{Store, StoreError, accept::Arrival},
+};
 
 /// Stripe is promised an answer within 5 s.
 const COMMIT_WAIT: Duration = Duration::from_millis(4750);
@@ -20,8 +17,6 @@ const QUEUE_KIB: u32 = 32 << 10;
 /// Each event counts as at least this, which makes room for 8,192 of them.
 const LEAST_KIB: u32 = 4;
 const MAX_BATCH: usize = 1024;
-/// With this many events waiting for a commit, receiving is what limits the server.
-const FLOOD_EVENTS: u32 = 12;
 
 struct Waiting {
     arrival: Arrival,
@@ -39,15 +34,14 @@ pub(crate) struct Inbox {
 struct Shared {
     stored: Notify,
     failure: ArcSwapOption<StoreError>,
-    flooded: AtomicBool,
 }
 
 impl Inbox {
     /// Starts the task that commits, which ends when the inbox is dropped.
-    pub fn start(store: Store) -> Self {
+    pub fn start(store: Store, pacer: Arc<Pacer>) -> Self {
         let (queue, waiting) = mpsc::unbounded_channel();
         let shared = Arc::<Shared>::default();
-        tokio::spawn(commit_batches(store, waiting, shared.clone()));
+        tokio::spawn(commit_batches(store, pacer, waiting, shared.clone()));
         Self { queue, room: Arc::new(Semaphore::new(QUEUE_KIB as usize)), shared }
     }
 
@@ -55,9 +49,6 @@ impl Inbox {
     pub async fn store(&self, arrival: Arrival) -> Option<bool> {
         let kib = u32::try_from(arrival.packed.len() >> 10).unwrap_or(u32::MAX).clamp(LEAST_KIB, QUEUE_KIB);
         let room = self.room.clone().try_acquire_many_owned(kib).ok()?;
-        if QUEUE_KIB as usize - self.room.available_permits() >= (FLOOD_EVENTS * LEAST_KIB) as usize {
-            self.shared.flooded.store(true, Ordering::Relaxed);
-        }
         let (reply, replied) = oneshot::channel();
         self.queue.send(Waiting { arrival, reply, room }).ok()?;
         tokio::time::timeout(COMMIT_WAIT, replied).await.ok()?.ok()
@@ -77,14 +68,14 @@ impl Inbox {
     pub fn failure(&self) -> Option<StoreError> {
         self.shared.failure.load().as_deref().cloned()
     }
-
-    /// Whether events have piled up since this was last asked.
-    pub fn take_flooded(&self) -> bool {
-        self.shared.flooded.swap(false, Ordering::Relaxed)
-    }
 }
 
-async fn commit_batches(store: Store, mut queue: mpsc::UnboundedReceiver<Waiting>, shared: Arc<Shared>) {
+async fn commit_batches(
+    store: Store,
+    pacer: Arc<Pacer>,
+    mut queue: mpsc::UnboundedReceiver<Waiting>,
+    shared: Arc<Shared>,
+) {
     let mut batch = Vec::new();
     while queue.recv_many(&mut batch, MAX_BATCH).await > 0 {
         // Whoever has stopped waiting has had a 503, and will send the event again.
@@ -93,6 +84,7 @@ async fn commit_batches(store: Store, mut queue: mpsc::UnboundedReceiver<Waiting
         if arrivals.is_empty() {
             continue;
         }
+        pacer.committing(arrivals.len());
         let result = store.accept(arrivals).await;
         shared.report(result.as_ref().err());
         let fresh = result.unwrap_or_default();

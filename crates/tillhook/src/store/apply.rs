@@ -23,6 +23,8 @@ use crate::{alerts::words, clock::Millis};
 const BATCH: usize = 256;
 /// A batch that follows a full one is larger, since each index page is then written for more events.
 const BACKLOG_BATCH: usize = 512;
+/// Where apply keeps nobody from writing, it is larger still.
+const SHARED_BACKLOG_BATCH: usize = 1024;
 /// A packed body above this size is large. Nearly all are under 2 KB.
 pub(super) const SMALL_BODY_BYTES: usize = 8 << 10;
 /// Bounds a batch's memory.
@@ -78,8 +80,13 @@ pub(crate) struct Backlog {
 impl Store {
     /// The oldest unapplied events whose seq is above `after`, and the timers that are due.
     pub(crate) async fn backlog(&self, after: i64) -> Result<Backlog, StoreError> {
+        let batch = match after {
+            0 => BATCH,
+            _ if self.is_shared() => SHARED_BACKLOG_BATCH,
+            _ => BACKLOG_BATCH,
+        };
         self.transact(Access::Read, async move |tx| {
-            let (events, more) = oldest_unapplied(&tx, after).await?;
+            let (events, more) = oldest_unapplied(&tx, after, batch).await?;
             let last = events.last().filter(|_| more);
             let (more_after, arrived_at) = last.map(|last| (last.seq, last.received_at)).unzip();
             let earliest = "SELECT wake_at FROM ledger WHERE wake_at IS NOT NULL ORDER BY wake_at LIMIT 1";
@@ -99,12 +106,11 @@ impl Store {
 }
 
 /// A batch of events, and whether more may lie behind it.
-async fn oldest_unapplied(tx: &Tx, after: i64) -> Result<(Vec<Unapplied>, bool), StoreError> {
+async fn oldest_unapplied(tx: &Tx, after: i64, batch: usize) -> Result<(Vec<Unapplied>, bool), StoreError> {
     let sql = "SELECT seq, source, received_at, reach, CASE WHEN length(body) <= ?1 THEN body END,
                    id, kind, thin, created, nullif(account, ''), context, api_version
                FROM (SELECT event AS next FROM unapplied WHERE event > ?3 ORDER BY event LIMIT ?2) AS batch
                JOIN events ON seq = next LEFT JOIN bodies ON event = next ORDER BY next";
-    let batch = if after == 0 { BATCH } else { BACKLOG_BATCH };
     let mut events: Vec<Unapplied> = tx.query(sql, &params![SMALL_BODY_BYTES, batch, after]).await?;
     let too_many = events.iter().enumerate().filter(|(_, event)| event.packed.is_none()).nth(LARGE_PER_BATCH);
     let end = too_many.map_or(batch, |(at, _)| at);

@@ -97,14 +97,18 @@ fn write_results(tx: &Tx, settled: &[&Settled], now: Millis) -> Result<(), Store
             ]
         }),
     )?;
+    let attempts = || settled.iter().filter_map(|one| Some((one.delivery, one.tries, one.attempt.as_ref()?)));
+    tx.execute_each(
+        "DELETE FROM attempts WHERE delivery = ?1 AND number = ?2",
+        attempts()
+            .filter(|&(_, tries, _)| tries > LAST_ATTEMPT_NUMBER)
+            .map(|(id, ..)| params![id, LAST_ATTEMPT_NUMBER]),
+    )?;
     tx.execute_each(
         "INSERT INTO attempts (delivery, number, started_at, took_ms, succeeded, status, reply)
-         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT (delivery, number) DO UPDATE SET started_at = excluded.started_at,
-             took_ms = excluded.took_ms, succeeded = excluded.succeeded, status = excluded.status, reply = excluded.reply",
-        settled.iter().filter_map(|one| {
-            let Attempt { started_at, took, succeeded, status, reply } = one.attempt.as_ref()?;
-            let number = one.tries.min(LAST_ATTEMPT_NUMBER);
-            Some(params![one.delivery, number, *started_at, *took, *succeeded, *status, reply])
+         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)",
+        attempts().map(|(id, tries, Attempt { started_at, took, succeeded, status, reply })| {
+            params![id, tries.min(LAST_ATTEMPT_NUMBER), *started_at, *took, *succeeded, *status, reply]
         }),
     )
 }
