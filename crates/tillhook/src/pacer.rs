@@ -1,17 +1,18 @@
 //! Puts answering Stripe first when there isn't enough machine for everything.
 
 use std::{
+    collections::VecDeque,
     sync::{Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
 use tokio::time::{Instant, sleep_until};
 
-/// It is a flood when at least this many events pile up for one commit, and they came no further apart than
-/// [`FLOOD_GAP`]. A slow disk makes events pile up too, but leaves the processor free for the workers.
+/// It is a flood when this many events come within [`FLOOD_SPAN`], and as many are waiting for a commit. A slow disk
+/// makes events wait too, but leaves the processor free for the workers.
 const FLOOD_EVENTS: usize = 12;
-const FLOOD_GAP: Duration = Duration::from_micros(250);
-/// A flood is over once there has been no such commit for this long.
+const FLOOD_SPAN: Duration = Duration::from_millis(3);
+/// A flood is over this long after its last commit.
 const CALM_AFTER: Duration = Duration::from_millis(10);
 /// In a flood a worker rests this many times as long as it worked. The backlog is on disk, and shrinks afterwards.
 const REST_PER_WORK: u32 = 30;
@@ -19,31 +20,43 @@ const REST_PER_WORK: u32 = 30;
 const MAX_REST: Duration = Duration::from_millis(200);
 
 #[derive(Default)]
-pub(crate) struct Pacer(Mutex<Commits>);
+pub(crate) struct Pacer(Mutex<Tide>);
 
-/// When the last commit of events began, and the last of a flood.
 #[derive(Default)]
-struct Commits {
-    last: Option<Instant>,
-    last_flooded: Option<Instant>,
+struct Tide {
+    /// When the latest [`FLOOD_EVENTS`] arrived.
+    arrivals: VecDeque<Instant>,
+    /// Whether a flood's events are waiting. A worker may be what holds them up, so time doesn't end this.
+    piled_up: bool,
+    /// When a flood's events were last committed.
+    drained_at: Option<Instant>,
 }
 
 impl Pacer {
-    fn commits(&self) -> MutexGuard<'_, Commits> {
+    fn tide(&self) -> MutexGuard<'_, Tide> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Notes that the `events` which arrived since the last commit began are now being committed.
-    pub fn committing(&self, events: usize) {
-        let (now, mut commits) = (Instant::now(), self.commits());
-        let gathering = commits.last.replace(now).map_or(Duration::MAX, |last| now - last);
-        if events >= FLOOD_EVENTS && gathering <= FLOOD_GAP.mul_f64(events as f64) {
-            commits.last_flooded = Some(now);
+    /// Notes an event that makes `waiting` wait for a commit.
+    pub fn arrived(&self, waiting: usize) {
+        let (now, mut tide) = (Instant::now(), self.tide());
+        tide.arrivals.truncate(FLOOD_EVENTS - 1);
+        tide.arrivals.push_front(now);
+        let quick = tide.arrivals.get(FLOOD_EVENTS - 1).is_some_and(|&first| now - first <= FLOOD_SPAN);
+        tide.piled_up |= quick && waiting >= FLOOD_EVENTS;
+    }
+
+    /// Notes the end of a commit of events, however it went.
+    pub fn committed(&self) {
+        let mut tide = self.tide();
+        if std::mem::take(&mut tide.piled_up) {
+            tide.drained_at = Some(Instant::now());
         }
     }
 
     pub fn is_flooded(&self) -> bool {
-        self.commits().last_flooded.is_some_and(|at| at.elapsed() < CALM_AFTER)
+        let tide = self.tide();
+        tide.piled_up || tide.drained_at.is_some_and(|at| at.elapsed() < CALM_AFTER)
     }
 
     /// How long a worker should rest after a step that took `work`.
@@ -69,10 +82,19 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn workers_rest_only_while_many_events_come_quickly() {
         let (pacer, ms) = (Pacer::default(), Duration::from_millis);
-        for (gathering, events, rest) in [(1, 3, 0), (20, 20, 0), (2, 30, 60), (20, 1, 0)] {
-            advance(ms(gathering)).await;
-            pacer.committing(events);
-            assert_eq!(pacer.rest_after(ms(2)), ms(rest), "{events} events in {gathering} ms");
+        for waiting in 1..=30 {
+            advance(ms(1)).await;
+            pacer.arrived(waiting);
         }
+        (0..30).for_each(|_| pacer.arrived(2));
+        assert_eq!(pacer.rest_after(ms(2)), ms(0), "neither a slow disk nor a burst that is kept up with");
+
+        (1..=30).for_each(|waiting| pacer.arrived(waiting));
+        advance(ms(50)).await;
+        assert_eq!(pacer.rest_after(ms(2)), ms(60), "however long a worker has held them up");
+        pacer.committed();
+        assert!(pacer.is_flooded());
+        advance(CALM_AFTER).await;
+        assert!(!pacer.is_flooded());
     }
 }

@@ -32,6 +32,7 @@ pub(crate) struct Inbox {
 
 #[derive(Default)]
 struct Shared {
+    pacer: Arc<Pacer>,
     stored: Notify,
     failure: ArcSwapOption<StoreError>,
 }
@@ -40,8 +41,8 @@ impl Inbox {
     /// Starts the task that commits, which ends when the inbox is dropped.
     pub fn start(store: Store, pacer: Arc<Pacer>) -> Self {
         let (queue, waiting) = mpsc::unbounded_channel();
-        let shared = Arc::<Shared>::default();
-        tokio::spawn(commit_batches(store, pacer, waiting, shared.clone()));
+        let shared = Arc::new(Shared { pacer, ..Shared::default() });
+        tokio::spawn(commit_batches(store, waiting, shared.clone()));
         Self { queue, room: Arc::new(Semaphore::new(QUEUE_KIB as usize)), shared }
     }
 
@@ -49,6 +50,7 @@ impl Inbox {
     pub async fn store(&self, arrival: Arrival) -> Option<bool> {
         let kib = u32::try_from(arrival.packed.len() >> 10).unwrap_or(u32::MAX).clamp(LEAST_KIB, QUEUE_KIB);
         let room = self.room.clone().try_acquire_many_owned(kib).ok()?;
+        self.shared.pacer.arrived((QUEUE_KIB as usize - self.room.available_permits()) / LEAST_KIB as usize);
         let (reply, replied) = oneshot::channel();
         self.queue.send(Waiting { arrival, reply, room }).ok()?;
         tokio::time::timeout(COMMIT_WAIT, replied).await.ok()?.ok()
@@ -70,22 +72,18 @@ impl Inbox {
     }
 }
 
-async fn commit_batches(
-    store: Store,
-    pacer: Arc<Pacer>,
-    mut queue: mpsc::UnboundedReceiver<Waiting>,
-    shared: Arc<Shared>,
-) {
+async fn commit_batches(store: Store, mut queue: mpsc::UnboundedReceiver<Waiting>, shared: Arc<Shared>) {
     let mut batch = Vec::new();
     while queue.recv_many(&mut batch, MAX_BATCH).await > 0 {
         // Whoever has stopped waiting has had a 503, and will send the event again.
         let wanted = batch.drain(..).filter(|waiting| !waiting.reply.is_closed());
         let (arrivals, replies): (Vec<_>, Vec<_>) = wanted.map(|one| (one.arrival, (one.reply, one.room))).unzip();
         if arrivals.is_empty() {
+            shared.pacer.committed();
             continue;
         }
-        pacer.committing(arrivals.len());
         let result = store.accept(arrivals).await;
+        shared.pacer.committed();
         shared.report(result.as_ref().err());
         let fresh = result.unwrap_or_default();
         if fresh.contains(&true) {
