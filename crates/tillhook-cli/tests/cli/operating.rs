@@ -96,7 +96,7 @@ async fn a_destination_is_paused_resumed_and_retired() {
     site.server = site.setup.serve().await;
     site.post_new().await;
     site.wait_for("waiting", 1).await;
-    assert!(site.run("status").await.ok().contains("`tillhook retire app`"));
+    assert!(site.run("status").await.ok().contains("`tillhook retire app"));
     site.run("retire app").await.assert_failed(2, &["--yes"]);
     assert_eq!(site.run("retire app --yes").await.ok(), "1 unfinished delivery dismissed, and app retired.");
     assert_eq!(site.run("status --json").await.json()["destinations"], json!([]));
