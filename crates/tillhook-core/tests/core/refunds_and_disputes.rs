@@ -39,6 +39,8 @@ fn running_totals_are_not_added_up() {
 fn a_refund_made_after_the_newest_total_adds_to_it() {
     let later = |action, at, status| refund(action, at, json!({"created": T + 50, "status": status}));
     refunded(&[total(1, 1000), later("created", 50, "succeeded")], 1500);
+    refunded(&[total(19, 1000), later("created", 50, "succeeded")], 1500);
+    refunded(&[total(20, 1000), later("created", 50, "succeeded")], 1000);
     refunded(&[total(1, 1000), later("created", 50, "succeeded"), total(50, 1500)], 1500);
     refunded(&[total(1, 1000), later("created", 50, "succeeded"), later("failed", 60, "failed")], 1000);
 }

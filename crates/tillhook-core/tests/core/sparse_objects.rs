@@ -79,6 +79,16 @@ fn a_missing_status_or_mode_is_inferred_only_beyond_doubt() {
 }
 
 #[test]
+fn an_invoice_that_is_written_off_takes_its_status_from_the_type() {
+    for (action, status) in [("voided", "void"), ("marked_uncollectible", "uncollectible")] {
+        in_any_order(
+            &[invoice(action, 0, json!({"status": null}))],
+            json!({"flags": ["`status` is missing"], "invoice in_1": {"status": status}}),
+        );
+    }
+}
+
+#[test]
 fn invoices_without_a_date_go_by_their_events() {
     let undated = |action, at, id| invoice(action, at, json!({"id": id, "created": null}));
     for (invoices, active) in [
