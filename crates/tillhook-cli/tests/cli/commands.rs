@@ -107,3 +107,14 @@ async fn completions_cover_the_commands_and_help_shows_no_variables_value() {
         finish(folder.command(["serve", "--help"]).env("TILLHOOK_DATABASE", "postgres://u:hidden@db/x"), b"").await;
     assert!(help.ok().contains("TILLHOOK_DATABASE") && !help.stdout.contains("hidden"));
 }
+
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+#[test]
+fn the_binary_needs_only_the_c_library() {
+    let listed = std::process::Command::new("ldd").arg(env!("CARGO_BIN_EXE_tillhook")).output().unwrap().stdout;
+    let listed = String::from_utf8(listed).unwrap();
+    // Before 2.34 glibc came in more pieces.
+    let glibc = ["libc", "libm", "libdl", "libpthread", "librt", "libutil"];
+    let mut needed = listed.lines().filter_map(|line| Some(line.trim().split_once(" => ")?.0.split_once('.')?.0));
+    assert!(listed.contains("libc.so") && needed.all(|library| glibc.contains(&library)), "{listed}");
+}
