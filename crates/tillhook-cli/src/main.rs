@@ -20,6 +20,7 @@ use tillhook::{EngineError, OpenError};
 const MAX_THREADS: usize = 8;
 /// How long a blocked name look-up or write may hold up the exit.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
+const COLLECT_EVERY: Duration = Duration::from_secs(5);
 
 /// Most of what one thread allocates another frees, which costs the system's allocator a tenth of the server's time.
 #[global_allocator]
@@ -41,7 +42,16 @@ fn run() -> anyhow::Result<ExitCode> {
     // One core is left for the database's writes. On two cores, a second thread here costs more in hand-overs than it adds.
     let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get() - 1).clamp(1, MAX_THREADS);
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
+    runtime.spawn(give_memory_back());
     let outcome = runtime.block_on(cli.run());
     runtime.shutdown_timeout(EXIT_TIMEOUT);
     outcome
+}
+
+/// The allocator returns freed memory only while it is at work, so a server at rest would keep all that a flood took.
+async fn give_memory_back() {
+    loop {
+        tokio::time::sleep(COLLECT_EVERY).await;
+        mimalloc::collect(true);
+    }
 }

@@ -37,6 +37,18 @@ impl Handle {
         !self.lock().is_autocommit()
     }
 
+    /// How many rows it has changed so far.
+    pub fn changes(&self) -> u64 {
+        self.lock().total_changes()
+    }
+
+    /// How many pages the log has, and how many of those are in the database file too.
+    pub fn log_pages(&self) -> Result<(i64, i64), StoreError> {
+        let connection = self.lock();
+        let mut statement = connection.prepare_cached("PRAGMA wal_checkpoint(NOOP)")?;
+        Ok(statement.query_row([], |row| Ok((row.get(1)?, row.get(2)?)))?)
+    }
+
     /// Runs a job to its end. Every statement answers at once, so one poll is enough.
     pub fn run(self: &Arc<Self>, job: Job) -> Output {
         job(self.clone()).now_or_never().unwrap_or_else(|| Err(StoreError::data("a transaction waited for something")))

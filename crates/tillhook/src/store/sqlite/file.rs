@@ -18,15 +18,15 @@ const BUSY_TIMEOUT: Duration = Duration::from_secs(4);
 /// More than the store has statements, so that none is prepared twice.
 const CACHED_STATEMENTS: usize = 128;
 
-/// `fullfsync` makes macOS flush the drive too, and `secure_delete` keeps erased data from lingering in free pages.
+/// `fullfsync` makes macOS flush the drive too.
+pub(super) const DURABLE: &str = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;";
+/// `secure_delete` keeps erased data from lingering in free pages, and the writer arranges its own checkpoints.
 const WRITER_PRAGMAS: &str = "
     PRAGMA journal_mode = WAL;
-    PRAGMA synchronous = FULL;
-    PRAGMA fullfsync = ON;
     PRAGMA secure_delete = ON;
     PRAGMA temp_store = MEMORY;
     PRAGMA cache_size = -16000;
-    PRAGMA wal_autocheckpoint = 8000;
+    PRAGMA wal_autocheckpoint = 0;
     PRAGMA journal_size_limit = 67108864;";
 
 /// The writer's connection, and the lock that keeps other servers away for as long as it is open.
@@ -40,7 +40,7 @@ pub(super) fn open_for_writing(path: &Path) -> Result<(Connection, File), OpenEr
     let mut connection = connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
     let steps = migrate::steps_after(format(&connection)?.ok_or(OpenError::Foreign)?)?;
     connection
-        .execute_batch(WRITER_PRAGMAS)
+        .execute_batch(&format!("{DURABLE}{WRITER_PRAGMAS}"))
         .and_then(|()| upgrade(&mut connection, steps))
         .map_err(StoreError::from)?;
     Ok((connection, lock))

@@ -1,6 +1,7 @@
 //! The SQLite driver: one writer thread that shares commits, and a few readers.
 
 pub(super) mod archive;
+mod checkpoint;
 mod connection;
 mod file;
 #[cfg(feature = "testing")]
@@ -42,9 +43,9 @@ impl Sqlite {
         let opening = spawn_blocking(move || {
             let (connection, lock) = file::open_for_writing(&path)?;
             Ok(Self {
+                writer: Writer::start(&path, connection, lock)?,
                 readers: Arc::new(Readers { path, idle: Mutex::default() }),
                 turns: Arc::new(Semaphore::new(MAX_READERS)),
-                writer: Writer::start(Handle::new(connection), lock)?,
             })
         });
         opening.await.map_err(StoreError::unavailable)?

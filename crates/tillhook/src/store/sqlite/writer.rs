@@ -1,10 +1,16 @@
 //! The one thread that writes. Whatever arrived during the last commit shares the next; there is no timer.
 
-use std::{fs::File, sync::Arc, thread};
+use std::{
+    fs::File,
+    path::Path,
+    sync::Arc,
+    thread,
+    time::{Duration, Instant},
+};
 
 use tokio::sync::{mpsc, oneshot};
 
-use super::connection::Handle;
+use super::{checkpoint::Checkpointer, connection::Handle};
 use crate::store::{
     StoreError,
     driver::{Access, Job, Output},
@@ -14,6 +20,9 @@ use crate::store::{
 const MAX_QUEUED: usize = 256;
 /// Bounds how long Stripe's events wait for the writes that share their commit.
 const MAX_PER_COMMIT: usize = 8;
+/// Once the workers' polls have changed nothing for this long, the page cache is given back. The system's cache
+/// still has the pages.
+const QUIET: Duration = Duration::from_secs(5);
 
 struct Write {
     access: Access,
@@ -40,10 +49,13 @@ impl Drop for Joined {
 }
 
 impl Writer {
-    pub fn start(handle: Arc<Handle>, lock: File) -> Result<Self, StoreError> {
+    pub fn start(path: &Path, connection: rusqlite::Connection, lock: File) -> Result<Self, StoreError> {
+        let file = Arc::new(File::options().write(true).open(path).map_err(StoreError::unavailable)?);
+        let checkpointer = Checkpointer::new(path, file.clone())?;
         let (queue, writes) = mpsc::channel(MAX_QUEUED);
         let thread = thread::Builder::new().name("tillhook-sqlite".to_owned()).spawn(move || {
-            serve(handle, writes);
+            serve(Handle::new(connection), checkpointer, writes);
+            drop(file);
             // A child process forked meanwhile shares the descriptor, so closing it might not be enough.
             _ = lock.unlock();
         });
@@ -58,8 +70,8 @@ impl Writer {
     }
 }
 
-fn serve(handle: Arc<Handle>, mut writes: mpsc::Receiver<Write>) {
-    let mut round = Vec::new();
+fn serve(handle: Arc<Handle>, mut checkpointer: Checkpointer, mut writes: mpsc::Receiver<Write>) {
+    let (mut round, mut changes, mut changed_at) = (Vec::new(), 0, Instant::now());
     while writes.blocking_recv_many(&mut round, MAX_PER_COMMIT) > 0 {
         // The first job needs no savepoint, so let that be the one that Stripe waits for.
         round.sort_by_key(|write| write.access != Access::Accept);
@@ -70,6 +82,12 @@ fn serve(handle: Arc<Handle>, mut writes: mpsc::Receiver<Write>) {
                 _ = handle.command("ROLLBACK");
                 replies.into_iter().for_each(|reply| _ = reply.send(Err(error.clone())));
             }
+        }
+        _ = checkpointer.tend(&handle);
+        if handle.changes() != changes {
+            (changes, changed_at) = (handle.changes(), Instant::now());
+        } else if changed_at.elapsed() >= QUIET {
+            _ = handle.command("PRAGMA shrink_memory");
         }
     }
 }
