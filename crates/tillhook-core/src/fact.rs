@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use self::{objects::*, statuses::*};
-use crate::{digest::digest, ledger::Scope};
+use crate::{digest::digest, ledger::Scope, pseudonym::disguise_all};
 
 /// Something that happened in the ledger.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -156,13 +156,21 @@ impl Fact {
         Some((format!("{topic}:{}", self.object()), number))
     }
 
-    /// Drops the e-mail address, name, postal address and metadata, which only orders have.
+    /// Drops an order's e-mail address, name, postal address and metadata, and [disguises](crate::pseudonym::disguise)
+    /// a reference that is an e-mail address.
     pub fn scrub(&mut self) {
         use FactData::*;
-        if let OrderPaid(it) | OrderPending(it) | OrderFailed(it) | OrderExpired(it) | PaymentFailed(it) =
-            &mut self.data
-        {
-            (it.email, it.shipping, it.metadata) = Default::default();
-        }
+        let reference = match &mut self.data {
+            OrderPaid(it) | OrderPending(it) | OrderFailed(it) | OrderExpired(it) | PaymentFailed(it) => {
+                (it.email, it.shipping, it.metadata) = Default::default();
+                &mut it.reference
+            }
+            SubscriptionPaid(it) | SubscriptionPaymentFailed(it) => &mut it.reference,
+            AccessChanged(it) => &mut it.reference,
+            RefundChanged(it) => &mut it.reference,
+            DisputeOpened(it) | DisputeChanged(it) | DisputeDueSoon(it) => &mut it.reference,
+            FraudWarned(it) => &mut it.reference,
+        };
+        disguise_all([reference]);
     }
 }

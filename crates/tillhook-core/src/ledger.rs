@@ -61,7 +61,7 @@ pub use self::{
     position::Position,
     reading::{EVENT_TYPES, Reading, read, reads_type},
     reads::{PagedList, Read, Request, UnknownRead},
-    rows::{CorruptRow, Key, Kind, Listing, Row, UnknownKind, scrub},
+    rows::{CorruptRow, Key, Kind, Listing, Row, UnknownKind, erase, scrub},
 };
 use self::{
     rows::State,

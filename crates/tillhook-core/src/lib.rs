@@ -9,4 +9,5 @@ pub mod fact;
 mod json;
 pub mod ledger;
 pub mod pattern;
+pub mod pseudonym;
 pub mod retry;

@@ -150,7 +150,7 @@ async fn prune_ledger(tx: &Tx, ids: Vec<String>, settings: &Settings) -> Result<
 }
 
 /// The row without its personal data, if it had any.
-pub(crate) fn scrubbed(row: LedgerRow) -> Option<LedgerRow> {
+fn scrubbed(row: LedgerRow) -> Option<LedgerRow> {
     let state = ledger::scrub(&row.key, &row.state).ok().filter(|state| *state != row.state)?;
     Some(LedgerRow { state, ..row })
 }

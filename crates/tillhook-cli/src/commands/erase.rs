@@ -64,7 +64,7 @@ fn report(erasure: &Erasure, dry_run: bool) -> String {
     if !left.is_empty() {
         lines.push(format!(
             "Left alone, though they hold the e-mail address: {}. Those are other customers, who can be erased by id, \
-             or records with the address as a reference or in passing.",
+             or records that have it in passing.",
             Escaped(&left.join(", "))
         ));
     }

@@ -65,7 +65,7 @@ pub(super) struct SeenSession {
     payment_intent: Option<String>,
     has_failed: bool,
     line_items: Option<Vec<LineItem>>,
-    signup: Option<Signup>,
+    pub signup: Option<Signup>,
 }
 
 impl SeenSession {

@@ -51,7 +51,7 @@ impl Claim {
 stored! {
     /// What the customer's own metadata says.
     struct Profile {
-        reference as "r": Option<String>,
+        pub reference as "r": Option<String>,
     }
 }
 
@@ -107,6 +107,10 @@ stored! {
 }
 
 impl Content for CustomerRow {
+    fn references(&mut self) -> Vec<&mut Option<String>> {
+        self.profile.states_mut().map(|state| &mut state.reference).chain([&mut self.claim.reference]).collect()
+    }
+
     fn customer(&self, id: &str) -> Option<String> {
         Some(id.to_owned())
     }
@@ -118,7 +122,7 @@ impl Content for CustomerRow {
 
 stored! {
     struct ReferenceRow {
-        customers as "c": BTreeSet<String>,
+        pub customers as "c": BTreeSet<String>,
     }
 }
 
@@ -257,7 +261,7 @@ pub(super) fn wake(turn: &mut Turn, id: &str) -> Result<(), Missing> {
 #[derive(Clone, Debug)]
 pub(super) struct SeenCustomer {
     id: String,
-    sighting: Sighting<Profile>,
+    pub sighting: Sighting<Profile>,
 }
 
 fn parse_profile(object: Fields, rules: &Rules) -> Profile {

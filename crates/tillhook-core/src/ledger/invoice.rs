@@ -27,7 +27,7 @@ stored! {
         period as "p": Option<(i64, Option<i64>)>,
         is_cut as "x": bool,
         /// From its copy of the subscription's metadata.
-        reference as "r": Option<String>,
+        pub reference as "r": Option<String>,
     }
 }
 
@@ -72,6 +72,10 @@ stored! {
 }
 
 impl Content for InvoiceRow {
+    fn references(&mut self) -> Vec<&mut Option<String>> {
+        self.timeline.states_mut().map(|state| &mut state.reference).collect()
+    }
+
     fn customer(&self, _: &str) -> Option<String> {
         self.customer.clone()
     }
@@ -156,7 +160,7 @@ pub(super) struct SeenInvoice {
     subscription: Option<String>,
     created: i64,
     failed_attempt: Option<i64>,
-    sighting: Sighting<InvoiceState>,
+    pub sighting: Sighting<InvoiceState>,
 }
 
 impl SeenInvoice {

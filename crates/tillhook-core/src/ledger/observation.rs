@@ -15,7 +15,10 @@ use super::{
     turn::Turn,
     warning::SeenWarning,
 };
-use crate::json::{self, Json};
+use crate::{
+    json::{self, Json},
+    pseudonym::disguise_all,
+};
 
 /// One object as an event or a read showed it.
 pub(super) trait Seen {
@@ -160,14 +163,28 @@ impl Observation {
         }
     }
 
-    /// Drops e-mail addresses, names, postal addresses and metadata. Ids and references stay.
+    /// Drops e-mail addresses, names, postal addresses and metadata. Ids stay, and so do references, though one that is
+    /// an e-mail address is [disguised](crate::pseudonym::disguise).
     pub fn scrub(&mut self) {
-        match &mut self.subject {
-            Some(Subject::Session(seen)) => seen.session.details.scrub(),
-            Some(Subject::Intent(seen)) => seen.intent.details.scrub(),
-            Some(Subject::Subscription(seen)) => seen.sighting.state.metadata.clear(),
-            _ => {}
-        }
+        let reference = match &mut self.subject {
+            Some(Subject::Session(seen)) => {
+                seen.session.details.scrub();
+                disguise_all(seen.signup.iter_mut().flat_map(|signup| signup.references()));
+                &mut seen.session.details.reference
+            }
+            Some(Subject::Intent(seen)) => {
+                seen.intent.details.scrub();
+                &mut seen.intent.details.reference
+            }
+            Some(Subject::Subscription(seen)) => {
+                seen.sighting.state.metadata.clear();
+                &mut seen.sighting.state.reference
+            }
+            Some(Subject::Invoice(seen)) => &mut seen.sighting.state.reference,
+            Some(Subject::Customer(seen)) => &mut seen.sighting.state.reference,
+            _ => return,
+        };
+        disguise_all([reference]);
     }
 
     pub(super) fn fold(&self, turn: &mut Turn) -> Result<(), Missing> {

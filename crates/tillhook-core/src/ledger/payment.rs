@@ -31,6 +31,11 @@ stored! {
 }
 
 impl Content for PaymentRow {
+    fn references(&mut self) -> Vec<&mut Option<String>> {
+        let session = self.order.session.iter_mut().map(|session| &mut session.details.reference);
+        session.chain([&mut self.order.intent.details.reference]).collect()
+    }
+
     fn customer(&self, _: &str) -> Option<String> {
         self.customer.clone()
     }

@@ -110,6 +110,10 @@ stored! {
 }
 
 impl Content for RefundRow {
+    fn references(&mut self) -> Vec<&mut Option<String>> {
+        vec![&mut self.owner.reference]
+    }
+
     fn customer(&self, _: &str) -> Option<String> {
         self.owner.customer.clone()
     }

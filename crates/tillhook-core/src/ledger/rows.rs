@@ -16,6 +16,7 @@ use super::{
 use crate::{
     digest::{digest, to_json},
     envelope::is_name,
+    pseudonym::disguise_all,
 };
 
 /// Names a row within a scope.
@@ -93,6 +94,11 @@ pub(super) trait Content {
     }
 
     fn scrub(&mut self) {}
+
+    /// Every copy of a reference that it holds.
+    fn references(&mut self) -> Vec<&mut Option<String>> {
+        Vec::new()
+    }
 }
 
 /// Ties the type of a row to its [`Kind`].
@@ -206,4 +212,21 @@ pub fn scrub(key: &Key, state: &[u8]) -> Result<Vec<u8>, CorruptRow> {
     let mut state = State::decode(key, state)?;
     state.content().scrub();
     Ok(state.encode())
+}
+
+/// A stored row as it is kept once the customers for whom `is_erased` holds are erased: [scrubbed](scrub), with a
+/// reference that is an e-mail address [disguised](crate::pseudonym::disguise).
+///
+/// The row of a reference loses those customers instead, and is `None`, to be deleted, if it has no others.
+pub fn erase(key: &Key, state: &[u8], is_erased: impl Fn(&str) -> bool) -> Result<Option<Vec<u8>>, CorruptRow> {
+    let mut state = State::decode(key, state)?;
+    if let State::Reference(row) = &mut state {
+        row.customers.retain(|customer| !is_erased(customer));
+        if row.customers.is_empty() {
+            return Ok(None);
+        }
+    }
+    state.content().scrub();
+    disguise_all(state.content().references());
+    Ok(Some(state.encode()))
 }

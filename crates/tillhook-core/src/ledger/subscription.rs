@@ -41,7 +41,7 @@ stored! {
         period_end as "p": Option<i64>,
         ends_at as "e": Option<i64>,
         latest_invoice as "l": Option<String>,
-        reference as "r": Option<String>,
+        pub reference as "r": Option<String>,
         pub metadata as "m": Metadata,
     }
 }
@@ -125,6 +125,10 @@ stored! {
 }
 
 impl Signup {
+    pub fn references(&mut self) -> [&mut Option<String>; 2] {
+        [&mut self.client_reference, &mut self.metadata_reference]
+    }
+
     pub fn has_reference(&self) -> bool {
         self.client_reference.is_some() || self.metadata_reference.is_some()
     }
@@ -150,6 +154,10 @@ stored! {
 }
 
 impl Content for SubscriptionRow {
+    fn references(&mut self) -> Vec<&mut Option<String>> {
+        self.timeline.states_mut().map(|state| &mut state.reference).chain(self.signup.references()).collect()
+    }
+
     fn customer(&self, _: &str) -> Option<String> {
         self.customer.clone()
     }

@@ -2,6 +2,7 @@
 
 mod access;
 mod envelopes;
+mod erasure;
 mod events;
 mod facts;
 mod histories;

@@ -9,8 +9,10 @@ mod person;
 mod redact;
 mod search;
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
-use tillhook_core::ledger::Rules;
+use tillhook_core::ledger::{self, Kind, Rules};
 
 use self::{person::Person, search::Search};
 use crate::{
@@ -20,7 +22,7 @@ use crate::{
     store::{
         MessageKey, codec,
         driver::{Access, Tx},
-        personal,
+        personal::{self, LedgerRow},
     },
 };
 
@@ -51,12 +53,12 @@ pub struct Erasure {
     pub events: u64,
     /// Their facts that still had a body.
     pub facts: u64,
-    /// Their orders and subscriptions that held personal data.
+    /// Their rows in the ledger that held personal data.
     pub ledger_rows: u64,
     /// Their waiting and dead deliveries, which are kept, and go out without the personal data.
     pub unfinished_deliveries: u64,
     /// Up to 100 ids of what holds their e-mail address and is left alone: other customers and their events, and
-    /// records whose reference is the address.
+    /// records that have it in passing.
     pub left: Vec<String>,
     /// Whether old copies may stay in the database's free space or log until those are overwritten. That is so with
     /// PostgreSQL, with a SQLite file of over 128 MiB, and during a backup.
@@ -65,7 +67,7 @@ pub struct Erasure {
 
 impl Engine {
     /// Removes one person's e-mail addresses, names, postal addresses and metadata from all that is stored, and from
-    /// whatever arrives about them later. Ids, references, amounts and states stay.
+    /// whatever arrives about them later. Ids, amounts and states stay, and so do references that aren't e-mail addresses.
     ///
     /// It reads every stored body a few times over, without holding up other work. It is safe to repeat.
     pub async fn erase(&self, request: &EraseRequest) -> Result<Erasure, RequestError> {
@@ -96,6 +98,10 @@ impl Engine {
             }
         }
         if !request.dry_run {
+            for ids in search.references.chunks(BATCH).map(<[String]>::to_vec) {
+                let (source, customers) = (source.clone(), search.person.customers.clone());
+                self.in_background(async move |tx| erase_references(&tx, &source, &ids, &customers).await).await?;
+            }
             for ids in search.person.words().rchunks(BATCH).map(<[String]>::to_vec) {
                 let source = source.clone();
                 self.in_background(async move |tx| erase_rows(&tx, &source, &ids).await).await?;
@@ -139,6 +145,33 @@ async fn erase_messages(tx: &Tx, source: &str, keys: &[MessageKey], rules: &Rule
 }
 
 async fn erase_rows(tx: &Tx, source: &str, ids: &[String]) -> Result<(), StoreError> {
-    let rows = personal::ledger_rows(tx, ids).await?.into_iter().filter(|row| row.source == source);
-    personal::write_states(tx, &rows.filter_map(prune::scrubbed).collect::<Vec<_>>())
+    let mut rows = personal::ledger_rows(tx, ids).await?;
+    rows.retain(|row| row.source == source && row.key.kind != Kind::Reference);
+    rewrite(tx, rows, &BTreeSet::new())
+}
+
+/// Takes the customers off the rows of references that are e-mail addresses.
+async fn erase_references(
+    tx: &Tx,
+    source: &str,
+    ids: &[String],
+    customers: &BTreeSet<String>,
+) -> Result<(), StoreError> {
+    let mut rows = personal::ledger_rows(tx, ids).await?;
+    rows.retain(|row| row.source == source && row.key.kind == Kind::Reference);
+    rewrite(tx, rows, customers)
+}
+
+/// A damaged row is left as it is.
+fn rewrite(tx: &Tx, rows: Vec<LedgerRow>, customers: &BTreeSet<String>) -> Result<(), StoreError> {
+    let (mut changed, mut gone) = (Vec::new(), Vec::new());
+    for row in rows {
+        match ledger::erase(&row.key, &row.state, |customer| customers.contains(customer)) {
+            Ok(Some(state)) if state != row.state => changed.push(LedgerRow { state, ..row }),
+            Ok(None) => gone.push(row),
+            _ => {}
+        }
+    }
+    personal::write_states(tx, &changed)?;
+    personal::drop_rows(tx, &gone)
 }

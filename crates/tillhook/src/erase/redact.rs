@@ -1,16 +1,16 @@
 //! A body without its personal data, which the ledger and an app can still act on.
 
 use serde_json::Value;
-use tillhook_core::{fact::Fact, ledger::Rules};
+use tillhook_core::{fact::Fact, ledger::Rules, pseudonym::disguise};
 
 use crate::store::MessageKey;
 
-/// The fields whose text is an id, a reference or one of Stripe's fixed words. Any other text might be personal, in a
+/// The fields whose text is an id or one of Stripe's fixed words. Any other text might be personal, in a
 /// field that Stripe adds tomorrow too, so it goes.
 #[rustfmt::skip]
 const KEPT: &[&str] = &[
     "account", "api_version", "application", "balance_transaction", "billing_reason", "billing_scheme",
-    "cancellation_reason", "capture_method", "charge", "client_reference_id", "code", "collection_method", "context",
+    "cancellation_reason", "capture_method", "charge", "code", "collection_method", "context",
     "created", "currency", "customer", "customer_account", "decline_code", "default_payment_method", "dispute",
     "failure_code", "failure_reason", "feature", "fraud_type", "id", "interval", "invoice", "latest_charge",
     "latest_invoice", "lookup_key", "mode", "object", "payment_intent", "payment_link", "payment_method",
@@ -36,7 +36,9 @@ fn redact(name: &str, value: &mut Value, rules: &Rules) {
         Value::Object(entries) if name == "metadata" => {
             entries
                 .retain(|key, _| rules.order_reference_keys.contains(key) || rules.access_reference_keys.contains(key));
+            entries.values_mut().for_each(|reference| redact("client_reference_id", reference, rules));
         }
+        Value::String(reference) if name == "client_reference_id" => disguise(reference),
         // A date of birth and a place are numbers.
         _ if matches!(name, "dob" | "ip_address_location") => *value = Value::Null,
         Value::Object(fields) => fields.iter_mut().for_each(|(name, value)| redact(name, value, rules)),

@@ -14,6 +14,7 @@ use super::{
 };
 use crate::{
     Engine, StoreError,
+    prune::is_email,
     query::RequestError,
     store::{
         MessageKey,
@@ -30,20 +31,22 @@ const MAX_MESSAGES: usize = 500_000;
 const MAX_CUSTOMERS: usize = 1000;
 const MAX_LEFT: usize = 100;
 
+#[derive(Default)]
 pub(super) struct Search {
     source: String,
     pub person: Person,
     /// Theirs, in the order in which they were found.
     pub messages: Vec<MessageKey>,
     found: HashSet<MessageKey>,
-    /// As of the latest pass.
+    /// The references that are e-mail addresses, and are or were theirs. This and the rest are as of the latest pass.
+    pub references: Vec<String>,
     ledger_rows: u64,
     left: BTreeSet<String>,
 }
 
 impl Engine {
     pub(super) async fn search_everything(&self, mut search: Search) -> Result<Search, RequestError> {
-        (search.ledger_rows, search.left) = Default::default();
+        (search.references, search.ledger_rows, search.left) = Default::default();
         // No shelf stands for the ledger.
         for shelf in Shelf::ALL.map(Some).into_iter().chain([None]) {
             let mut next = Some(0);
@@ -73,7 +76,7 @@ impl Engine {
 
 impl Search {
     pub fn new(source: String, person: Person) -> Self {
-        Self { source, person, messages: Vec::new(), found: HashSet::new(), ledger_rows: 0, left: BTreeSet::new() }
+        Self { source, person, ..Self::default() }
     }
 
     pub fn summary(&self) -> Erasure {
@@ -117,8 +120,12 @@ impl Search {
             if row.source != self.source || !texts.iter().any(|text| self.person.appears_in(text)) {
                 continue;
             }
+            if row.key.kind == ledger::Kind::Reference {
+                self.references.extend(is_email(&row.key.id).then(|| row.key.id.clone()));
+                continue;
+            }
             let is_theirs = self.person.claim(&links_of(row));
-            let scrubbed = ledger::scrub(&row.key, &row.state).ok().filter(|_| is_theirs);
+            let scrubbed = ledger::erase(&row.key, &row.state, |_| true).ok().flatten().filter(|_| is_theirs);
             let kept = scrubbed.as_ref().unwrap_or(&row.state);
             self.ledger_rows += u64::from(*kept != row.state);
             if self.person.address_appears_in(kept) {
@@ -136,9 +143,6 @@ impl Search {
 }
 
 fn links_of(row: &LedgerRow) -> Links {
-    if row.key.kind == ledger::Kind::Reference {
-        return Links::default();
-    }
     let mut ledger = Ledger::new(Scope { source: row.source.clone(), account: None, livemode: false });
     let order = ledger.load(row.key.clone(), Some(&row.state)).ok().and_then(|()| ledger.order(&row.key.id).ok()?);
     let mut links = Links::of(&serde_json::to_value(order).unwrap_or_default());
