@@ -24,8 +24,8 @@ use crate::{
 };
 
 /// A worker claims ahead about as many lanes as it finished in this long, so a slow destination hoards none.
-const AHEAD_WINDOW: Duration = Duration::from_millis(50);
-const MAX_AHEAD: usize = 256;
+const AHEAD_WINDOW: Duration = Duration::from_millis(100);
+const MAX_AHEAD: usize = 384;
 /// While there is other work in hand, results wait this long for company.
 const GATHER: Duration = Duration::from_millis(25);
 /// On a stop, attempts in flight get this long. Docker kills a process after 10 s.
@@ -213,7 +213,7 @@ impl Worker {
     }
 
     fn next_exchange(&self) -> Option<Instant> {
-        let low = self.ready.len() <= self.pace.ahead() / 2;
+        let low = self.ready.len() <= self.pace.ahead() * 3 / 4;
         let to_settle =
             (!self.finished.is_empty()).then(|| self.finished_since + if low { Duration::ZERO } else { GATHER });
         let to_claim = (low && self.room() > 0).then(|| {

@@ -52,7 +52,7 @@ pub struct Delivery {
 #[cfg_attr(feature = "admin", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Attempt {
-    /// Counts from 1. Of the 50th and later, only the latest is kept.
+    /// Counts from 1. Of the failures from the 50th on, only the latest is kept.
     pub number: u32,
     /// When it began.
     pub started_at: Timestamp,

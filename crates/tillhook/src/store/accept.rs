@@ -40,23 +40,6 @@ pub(crate) struct Arrival {
     pub packed: Vec<u8>,
 }
 
-/// All of [`insert`] as one statement that is its own transaction, which halves what a commit costs PostgreSQL. It can't
-/// rely on a transaction's settings, so it names the schema and makes its own commit synchronous.
-const INSERT_AT_ONCE: &str = "WITH new AS (
-        INSERT INTO tillhook.events (id, source, account, kind, created, received_at, thin, context, api_version, reach)
-        SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10 FROM runs
-        WHERE (SELECT CASE current_setting('synchronous_commit')
-                   WHEN 'off' THEN set_config('synchronous_commit', 'on', true) ELSE '' END) IS NOT NULL
-        ON CONFLICT DO NOTHING RETURNING id, source, seq),
-    stored AS (INSERT INTO tillhook.bodies (event, body) SELECT seq, ?11 FROM new JOIN runs ON id = ?1 AND source = ?2),
-    queued AS (INSERT INTO tillhook.unapplied (event) SELECT seq FROM new),
-    counted AS (
-        INSERT INTO tillhook.tallies (name, subject, shard, total)
-        SELECT name, source, (SELECT ?12 FROM runs LIMIT 1), count(*) FROM new, unnest('{events,unapplied}'::text[]) AS name
-        GROUP BY 1, 2 ORDER BY 1, 2
-        ON CONFLICT (name, subject, shard) DO UPDATE SET total = tallies.total + excluded.total)
-    SELECT id, source, seq FROM new";
-
 impl Store {
     /// Stores the events whose ids are new to their source, and tells which those were.
     pub(crate) async fn accept(&self, arrivals: Vec<Arrival>) -> Result<Vec<bool>, StoreError> {
@@ -110,13 +93,15 @@ pub(super) async fn insert(tx: &Tx, arrivals: &[Arrival], order: Order) -> Resul
     Ok(seqs)
 }
 
+/// See `postgres/accept.sql`.
 async fn insert_at_once(tx: &Tx, arrivals: &[Arrival]) -> Result<Vec<Option<i64>>, StoreError> {
     let (now, shard, firsts) = (tx.clock.millis(), tx.connection.shard(), Firsts::of(arrivals));
     let runs = firsts.0.values().map(|&at| {
         let (columns, more) = (arrivals[at].columns(now), params![&arrivals[at].packed, shard]);
         std::array::from_fn::<_, 12, _>(|number| *columns.get(number).unwrap_or_else(|| &more[number - columns.len()]))
     });
-    let inserting = tx.query_each(INSERT_AT_ONCE, runs.collect::<Vec<_>>());
+    let sql = "SELECT * FROM tillhook.accept(?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12)";
+    let inserting = tx.query_each(sql, runs.collect::<Vec<_>>());
     Ok(firsts.seqs(&inserting.await?, arrivals.len()))
 }
 

@@ -157,7 +157,7 @@ pub(crate) async fn watched(tx: &Tx) -> Result<Vec<Watched>, StoreError> {
 
 /// The status code that a destination last gave its newest dead delivery, if it gave one.
 pub(crate) async fn last_death(tx: &Tx, destination: &str) -> Result<Option<u16>, StoreError> {
-    let sql = "SELECT failed_with FROM deliveries WHERE state IN ('dead', 'skipped', 'dismissed') AND state = 'dead'
+    let sql = "SELECT status FROM deliveries WHERE state IN ('dead', 'skipped', 'dismissed') AND state = 'dead'
                AND destination || '' = ?1 ORDER BY id DESC LIMIT 1";
     Ok(tx.first::<Option<u16>>(sql, &params![destination]).await?.flatten())
 }

@@ -107,10 +107,11 @@ impl Store {
 
 /// A batch of events, and whether more may lie behind it.
 async fn oldest_unapplied(tx: &Tx, after: i64, batch: usize) -> Result<(Vec<Unapplied>, bool), StoreError> {
-    let sql = "SELECT seq, source, received_at, reach, CASE WHEN length(body) <= ?1 THEN body END,
+    let sql =
+        "SELECT seq, source, received_at, reach, (SELECT body FROM bodies WHERE event = next AND length(body) <= ?1),
                    id, kind, thin, created, nullif(account, ''), context, api_version
                FROM (SELECT event AS next FROM unapplied WHERE event > ?3 ORDER BY event LIMIT ?2) AS batch
-               JOIN events ON seq = next LEFT JOIN bodies ON event = next ORDER BY next";
+               JOIN events ON seq = next ORDER BY next";
     let mut events: Vec<Unapplied> = tx.query(sql, &params![SMALL_BODY_BYTES, batch, after]).await?;
     let too_many = events.iter().enumerate().filter(|(_, event)| event.packed.is_none()).nth(LARGE_PER_BATCH);
     let end = too_many.map_or(batch, |(at, _)| at);

@@ -63,8 +63,8 @@ pub(crate) trait Connection: Send + Sync {
     /// The database's own time, if it has one that instances can agree on.
     fn now(&self) -> BoxFuture<'_, Result<Option<Millis>, StoreError>>;
 
-    /// Whether this transaction must be a single query, which commits by itself. That query begins `WITH`, and finds
-    /// its runs in a table `runs`. This is how PostgreSQL serves [`Access::Accept`].
+    /// Whether this transaction must be a single query, which commits by itself. Each of its arguments is an array
+    /// over all runs. This is how PostgreSQL serves [`Access::Accept`].
     fn commits_in_one(&self) -> bool {
         false
     }
@@ -77,7 +77,8 @@ pub(crate) trait Connection: Send + Sync {
 ///
 /// The `_each` methods take a statement about one row and run it for many, which PostgreSQL does in one statement.
 /// Such an `INSERT` has one `VALUES` list with no parentheses inside it; in such an `UPDATE` or `DELETE` the first
-/// `WHERE` is the statement's own; and no two runs may change the same row. `FOR UPDATE` may end a `SELECT`.
+/// `WHERE` is the statement's own, and begins with its key's first column, as in `id = ?1`; and no two runs may change the same row.
+/// `FOR UPDATE` may end a `SELECT`.
 pub(crate) struct Tx {
     pub(super) connection: Arc<dyn Connection>,
     pub(super) clock: Clock,

@@ -31,7 +31,7 @@ impl Store {
             let age = |since: Option<Millis>| since.map_or(0, |since| (now - since).max(0));
             let oldest = "SELECT min((SELECT owed_at FROM deliveries
                               WHERE destination = ?1 AND lane = front.lane AND state = 'waiting' ORDER BY due_at LIMIT 1))
-                          FROM (SELECT lane FROM lanes WHERE destination = ?1 ORDER BY due_at LIMIT ?2) AS front";
+                          FROM (SELECT lane FROM lanes WHERE destination = ?1 AND due_at >= 0 ORDER BY due_at LIMIT ?2) AS front";
             let runs: Vec<_> = destinations.iter().map(|one| params![&one.name, FRONT_LANES]).collect();
             let oldest: Vec<Vec<Option<Millis>>> = tx.select_each(oldest, runs).await?;
             let ages = oldest.into_iter().map(|mut found| age(found.pop().flatten()));

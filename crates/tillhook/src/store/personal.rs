@@ -128,8 +128,9 @@ pub(crate) async fn work(tx: &Tx, keys: &[MessageKey]) -> Result<BTreeMap<Messag
 
 /// Blanks what apps answered to these messages.
 pub(crate) fn drop_replies<'a>(tx: &Tx, work: impl Iterator<Item = &'a Work>) -> Result<(), StoreError> {
-    let runs = work.flat_map(|work| &work.deliveries).map(|(id, _)| params![*id]);
-    tx.execute_each("UPDATE attempts SET reply = '' WHERE delivery = ?1 AND reply <> ''", runs)
+    let runs: Vec<_> = work.flat_map(|work| &work.deliveries).map(|(id, _)| params![*id]).collect();
+    tx.execute_each("UPDATE deliveries SET note = '' WHERE id = ?1 AND state = 'done' AND note <> ''", runs.clone())?;
+    tx.execute_each("UPDATE failures SET reply = '' WHERE delivery = ?1 AND reply <> ''", runs)
 }
 
 /// Holds the messages that still need their bodies, and releases the others.
@@ -203,6 +204,10 @@ pub(crate) async fn ledger_after(tx: &Tx, after: i64, limit: usize) -> Result<Ve
 
 pub(crate) fn write_states(tx: &Tx, rows: &[LedgerRow]) -> Result<(), StoreError> {
     tx.execute_each("UPDATE ledger SET state = ?2 WHERE seq = ?1", rows.iter().map(|row| params![row.seq, &row.state]))
+}
+
+pub(crate) fn drop_rows(tx: &Tx, rows: &[LedgerRow]) -> Result<(), StoreError> {
+    tx.execute_each("DELETE FROM ledger WHERE seq = ?1", rows.iter().map(|row| params![row.seq]))
 }
 
 /// What is remembered of an erased id or address.

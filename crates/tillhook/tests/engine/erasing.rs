@@ -62,7 +62,7 @@ on_every_store! {
 
             assert_eq!(buyer.traces_in(&rig.database).await, NONE);
             let after = rig.database.dump().await;
-            for table in ["bodies", "facts", "ledger", "mentions", "attempts"] {
+            for table in ["bodies", "facts", "ledger", "mentions", "deliveries", "failures"] {
                 assert!(others[table].iter().all(|row| after[table].contains(row)), "another's row in {table} changed");
             }
             let order = rig.engine.order(&Scope::default(), &buyer.story.session).await.unwrap().unwrap();
@@ -107,6 +107,28 @@ on_every_store! {
 
         rig.engine.prune().await.unwrap();
         assert_eq!(rig.database.dump().await["bodies"], NONE);
+    }
+
+    async fn an_address_that_is_the_reference_goes_too(backend) {
+        let (rig, buyer) = (Rig::new(backend).await, Buyer::new());
+        let (email, everyone) = (&*buyer.story.email, Scope::default());
+        let named = |kind| buyer.event(kind).with("client_reference_id", email).with("metadata.userId", email);
+        for kind in ["checkout.session.completed", "customer.subscription.created", "charge.dispute.created"] {
+            rig.deliver(&named(kind)).await;
+        }
+        assert!(rig.engine.access(&everyone, email).await.unwrap().is_some());
+        rig.engine.pause("shop").await.unwrap();
+        rig.deliver(&named("refund.created")).await;
+        rig.send(&named("customer.updated")).await;
+
+        assert_eq!(erase(&rig, &buyer.story.customer).await.left, NONE);
+        assert_eq!(buyer.traces_in(&rig.database).await, NONE);
+        rig.engine.resume("shop").await.unwrap();
+        rig.deliver(&named("customer.subscription.deleted")).await;
+        assert_eq!(buyer.traces_in(&rig.database).await, NONE);
+        let access = rig.shop.accepted().pop().unwrap().json["data"].take();
+        assert_eq!((&access["customer"], &access["active"]), (&buyer.story.customer.clone().into(), &false.into()));
+        assert!(access["reference"].as_str().unwrap().starts_with("erased_"));
     }
 
     async fn later_events_bring_nothing_back(backend) {

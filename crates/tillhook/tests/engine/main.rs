@@ -18,6 +18,7 @@ mod library;
 mod metrics;
 mod opening;
 mod outages;
+mod planning;
 mod pruning;
 mod receiving;
 mod routing;

@@ -21,7 +21,7 @@ on_every_store! {
             rig.deliver(event).await;
         }
         assert_eq!(prune_after(&rig, 90 * DAY - 1).await, 0);
-        assert_eq!(old.traces_in(&rig.database).await, ["attempts", "bodies", "facts", "ledger", "mentions"]);
+        assert_eq!(old.traces_in(&rig.database).await, ["bodies", "deliveries", "facts", "ledger", "mentions"]);
         let before = rig.engine.status().await.unwrap();
         rig.deliver(&young.event("checkout.session.completed")).await;
 

@@ -125,7 +125,7 @@ pub(super) async fn claim(tx: &Tx, destination: &str, claim: Claim, now: Millis)
         lanes.iter().map(|(lane, lapses)| params![destination, lane, token, now + claim.lease, *lapses]),
     )?;
     let next = async {
-        let sql = "SELECT due_at FROM lanes WHERE destination = ?1 ORDER BY due_at LIMIT 1";
+        let sql = "SELECT due_at FROM lanes WHERE destination = ?1 AND due_at >= 0 ORDER BY due_at LIMIT 1";
         if lanes.len() == claim.lanes { Ok(Some(now)) } else { tx.first(sql, &params![destination]).await }
     };
     let (deliveries, next) = try_join(due_deliveries(tx, destination, &lanes, now), next).await?;
@@ -168,13 +168,13 @@ async fn due_deliveries(
     lanes: &[(String, u32)],
     now: Millis,
 ) -> Result<Vec<Vec<Delivery>>, StoreError> {
-    let sql =
-        "SELECT d.id, d.message, d.object, d.rank, d.link, d.attempts, d.tries, d.owed_at, d.failed_at, d.failed_with,
+    let sql = "SELECT d.id, d.message, d.object, d.rank, d.link, d.attempts, d.tries, d.owed_at, d.tried_at, d.status,
                    d.origin = 2, coalesce(e.id, f.id), coalesce(e.kind, f.kind), coalesce(e.source, f.source),
                    coalesce(e.account, f.account), coalesce(e.created, 0), coalesce(e.thin, 0),
-                   CASE WHEN length(b.body) <= ?4 THEN b.body WHEN length(f.body) <= ?4 THEN f.body END
-               FROM deliveries d LEFT JOIN events e ON e.seq = d.message LEFT JOIN bodies b ON b.event = d.message
-                   LEFT JOIN facts f ON f.seq = -d.message
+                   CASE WHEN d.message > 0 THEN (SELECT body FROM bodies WHERE event = d.message AND length(body) <= ?4)
+                       WHEN length(f.body) <= ?4 THEN f.body END
+               FROM deliveries d LEFT JOIN events e ON e.seq = d.message
+                   LEFT JOIN facts f ON d.message < 0 AND f.seq = -d.message
                WHERE d.destination = ?1 AND d.lane = ?2 AND d.state = 'waiting' AND d.due_at <= ?3
                ORDER BY d.due_at, d.id LIMIT ?5";
     let runs: Vec<_> =

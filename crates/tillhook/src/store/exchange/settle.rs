@@ -6,7 +6,7 @@ use crate::{
     store::{StoreError, deliveries::DeliveryState, driver::Tx, tally::Tallies, value::params},
 };
 
-/// Three days of probes would be thousands of rows, so later attempts share this number and only the last is kept.
+/// Three days of probes would be thousands of rows, so later failures share this number and only the last is kept.
 const LAST_ATTEMPT_NUMBER: u32 = 50;
 
 pub(super) const LOCK_LANE: &str = "SELECT token FROM lanes WHERE destination = ?1 AND lane = ?2 FOR UPDATE";
@@ -80,35 +80,30 @@ async fn still_held<'a>(tx: &Tx, destination: &str, all: &'a [Settlement]) -> Re
 fn write_results(tx: &Tx, settled: &[&Settled], now: Millis) -> Result<(), StoreError> {
     tx.execute_each(
         "UPDATE deliveries SET state = ?2, attempts = ?3, tries = ?4, due_at = coalesce(?5, due_at),
-             note = ?6, failed_at = ?7, failed_with = ?8
+             note = ?6, tried_at = ?7, took_ms = ?8, status = ?9
          WHERE id = ?1",
         settled.iter().map(|one| {
-            let failure = one.attempt.as_ref().filter(|attempt| !attempt.succeeded);
-            let (at, with) = (failure.map(|it| it.started_at + it.took), failure.and_then(|it| it.status));
+            let attempt = one.attempt.as_ref();
             params![
                 one.delivery,
                 one.state.as_str(),
                 one.attempts,
                 one.tries,
                 one.wait.map(|wait| now + wait),
-                one.note,
-                at,
-                with
+                attempt.filter(|it| it.succeeded).map(|it| it.reply.as_str()).or(one.note),
+                attempt.map(|it| it.started_at + it.took),
+                attempt.map(|it| it.took),
+                attempt.and_then(|it| it.status)
             ]
         }),
     )?;
-    let attempts = || settled.iter().filter_map(|one| Some((one.delivery, one.tries, one.attempt.as_ref()?)));
+    let failures = settled.iter().filter_map(|one| Some((one, one.attempt.as_ref().filter(|it| !it.succeeded)?)));
     tx.execute_each(
-        "DELETE FROM attempts WHERE delivery = ?1 AND number = ?2",
-        attempts()
-            .filter(|&(_, tries, _)| tries > LAST_ATTEMPT_NUMBER)
-            .map(|(id, ..)| params![id, LAST_ATTEMPT_NUMBER]),
-    )?;
-    tx.execute_each(
-        "INSERT INTO attempts (delivery, number, started_at, took_ms, succeeded, status, reply)
-         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)",
-        attempts().map(|(id, tries, Attempt { started_at, took, succeeded, status, reply })| {
-            params![id, tries.min(LAST_ATTEMPT_NUMBER), *started_at, *took, *succeeded, *status, reply]
+        "INSERT INTO failures (delivery, number, started_at, took_ms, status, reply) VALUES (?1, ?2, ?3, ?4, ?5, ?6)
+         ON CONFLICT (delivery, number) DO UPDATE SET started_at = excluded.started_at, took_ms = excluded.took_ms,
+             status = excluded.status, reply = excluded.reply",
+        failures.map(|(one, Attempt { started_at, took, status, reply, .. })| {
+            params![one.delivery, one.tries.min(LAST_ATTEMPT_NUMBER), *started_at, *took, *status, reply]
         }),
     )
 }

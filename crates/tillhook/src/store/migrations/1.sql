@@ -76,7 +76,8 @@ CREATE TABLE reads (
     refused INTEGER NOT NULL DEFAULT 0,
     PRIMARY KEY (source, account, question)
 ) WITHOUT ROWID;
-CREATE INDEX reads_due ON reads (source, is_history, due_at);
+-- Every row meets the condition. It keeps a planner that thinks the queue empty from using this index to look up a key.
+CREATE INDEX reads_due ON reads (source, is_history, due_at) WHERE due_at IS NOT NULL;
 
 -- Syncs and imports: see `Task`. `due_at` is null once one has ended.
 CREATE TABLE jobs (
@@ -183,22 +184,23 @@ CREATE TABLE deliveries (
     owed_at INTEGER NOT NULL,
     -- When it is due, or else when it was finished.
     due_at INTEGER NOT NULL,
-    -- The last failure, and the status code that came with it.
-    failed_at INTEGER,
-    failed_with INTEGER,
-    -- Why it was skipped.
+    -- When the last attempt ended, how long it took, and the status code that came with it.
+    tried_at INTEGER,
+    took_ms INTEGER,
+    status INTEGER,
+    -- The start of the app's reply if it is done, or why it was skipped.
     note TEXT
 );
 CREATE INDEX deliveries_waiting ON deliveries (destination, lane, due_at, id) WHERE state = 'waiting';
 CREATE INDEX deliveries_unusual ON deliveries (state, id) WHERE state IN ('dead', 'skipped', 'dismissed');
 CREATE INDEX deliveries_by_message ON deliveries (message);
 
-CREATE TABLE attempts (
+-- The attempts that failed. Most deliveries have only the one that succeeds, which their own row describes.
+CREATE TABLE failures (
     delivery INTEGER NOT NULL,
     number INTEGER NOT NULL,
     started_at INTEGER NOT NULL,
     took_ms INTEGER NOT NULL,
-    succeeded INTEGER NOT NULL,
     status INTEGER,
     -- The start of the app's reply, or why there was none.
     reply TEXT NOT NULL,
@@ -215,7 +217,8 @@ CREATE TABLE lanes (
     lapses INTEGER NOT NULL DEFAULT 0,
     PRIMARY KEY (destination, lane)
 ) WITHOUT ROWID;
-CREATE INDEX lanes_due ON lanes (destination, due_at);
+-- See `reads_due`.
+CREATE INDEX lanes_due ON lanes (destination, due_at) WHERE due_at IS NOT NULL;
 
 -- What a destination has accepted, as far as `skip_superseded` needs to know.
 CREATE TABLE marks (

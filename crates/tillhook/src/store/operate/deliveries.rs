@@ -50,7 +50,7 @@ pub(crate) async fn retry(tx: &Tx, ids: &[i64], from: DeliveryState) -> Result<V
     let change = match from {
         // An earlier time is its place in the lane. If it is in flight, its settlement overwrites this.
         DeliveryState::Waiting => "due_at = CASE WHEN due_at < ?3 THEN due_at ELSE ?3 END",
-        _ => "state = 'waiting', attempts = 0, owed_at = ?3, due_at = ?3, failed_at = NULL, failed_with = NULL",
+        _ => "state = 'waiting', attempts = 0, owed_at = ?3, due_at = ?3, tried_at = NULL, status = NULL",
     };
     let changed = update(tx, change, &chosen, from, now).await?;
     tally(tx, &changed, from, DeliveryState::Waiting)?;

@@ -103,7 +103,8 @@ impl Connection for Session {
                 Request::Typed(dialect::single(sql), params.iter().map(Argument::scalar).collect::<Result<_, _>>()?)
             }
             Some(width) => Request::Typed(
-                dialect::repeated(sql, width).ok_or_else(|| StoreError::data("a statement can't be repeated"))?,
+                if self.bare { Some(dialect::single(sql)) } else { dialect::repeated(sql, width) }
+                    .ok_or_else(|| StoreError::data("a statement can't be repeated"))?,
                 (0..width).map(|column| Argument::array(&params[column..], width)).collect::<Result<_, _>>()?,
             ),
         });
@@ -112,7 +113,7 @@ impl Connection for Session {
 
     fn query<'a>(&'a self, statement: Statement<'a>) -> BoxFuture<'a, Result<Vec<(usize, Row)>, StoreError>> {
         Box::pin(async move {
-            let numbered = statement.width.is_some() && dialect::is_select(statement.sql);
+            let numbered = statement.width.is_some() && !self.bare && dialect::is_select(statement.sql);
             self.execute(statement)?;
             let convert = |found: &tokio_postgres::Row| {
                 let mut row = Row::new((0..found.len()).map(|column| value(found, column)).collect::<Result<_, _>>()?);

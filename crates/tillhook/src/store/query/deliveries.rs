@@ -63,12 +63,14 @@ pub(crate) async fn load(tx: &Tx, ids: &[i64], attempts: usize) -> Result<Vec<De
     let [message, kind, source] = ["id", "kind", "source"].map(of_message);
     let sql = format!(
         "SELECT d.id, d.state, d.destination, d.lane, {message}, {kind}, {source}, d.attempts, d.tries, d.origin <> 0,
-             d.owed_at, d.due_at, d.note FROM deliveries d WHERE d.id = ?1"
+             d.owed_at, d.due_at, CASE WHEN d.state <> 'done' THEN d.note END FROM deliveries d WHERE d.id = ?1"
     );
     let deliveries: Vec<Vec<Delivery>> =
         tx.select_each(&sql, ids.iter().map(|id| params![*id]).collect::<Vec<_>>()).await?;
-    let sql = "SELECT number, started_at, took_ms, succeeded, status, reply FROM attempts WHERE delivery = ?1
-               ORDER BY number DESC LIMIT ?2";
+    let sql = "SELECT number, started_at, took_ms, 0, status, reply FROM failures WHERE delivery = ?1
+               UNION ALL SELECT tries, tried_at - took_ms, took_ms, 1, status, note FROM deliveries
+                   WHERE id = ?1 AND state = 'done'
+               ORDER BY 1 DESC LIMIT ?2";
     let runs: Vec<_> = ids.iter().map(|id| params![*id, attempts]).collect();
     let histories: Vec<Vec<Attempt>> = tx.select_each(sql, runs).await?;
     let both = deliveries.into_iter().zip(histories).filter_map(|(mut delivery, mut history)| {

@@ -2,7 +2,7 @@
 
 use tempfile::TempDir;
 use tillhook::Store;
-use tokio_postgres::NoTls;
+use tokio_postgres::{Client, NoTls};
 use url::Url;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +51,11 @@ impl Database {
         Store::open(&self.location).await.unwrap()
     }
 
+    /// A connection of the test's own to a PostgreSQL database.
+    pub async fn client(&self) -> Client {
+        connect(&self.name).await
+    }
+
     /// Runs SQL behind the engine's back.
     pub async fn execute(&self, sql: &str) {
         if self.folder.is_some() {
@@ -81,9 +86,13 @@ impl Drop for Database {
 }
 
 async fn on_postgres(database: &str, sql: &str) {
+    connect(database).await.batch_execute(sql).await.unwrap();
+}
+
+async fn connect(database: &str) -> Client {
     let mut url = server("TILLHOOK_TEST_POSTGRES");
     url.set_path(database);
     let (client, connection) = tokio_postgres::connect(url.as_str(), NoTls).await.unwrap();
     tokio::spawn(connection);
-    client.batch_execute(sql).await.unwrap();
+    client
 }

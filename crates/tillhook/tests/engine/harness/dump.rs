@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use rusqlite::types::ValueRef;
-use tokio_postgres::{NoTls, types::Type};
+use tokio_postgres::types::Type;
 
-use super::{Database, database::server};
+use super::Database;
 
 const DICTIONARY: &[u8] = include_bytes!("../../../src/store/dictionary-1.bin");
 
@@ -52,10 +52,7 @@ impl Database {
     }
 
     async fn dump_postgres(&self) -> BTreeMap<String, Vec<String>> {
-        let mut url = server("TILLHOOK_TEST_POSTGRES");
-        url.set_path(&self.name);
-        let (client, connection) = tokio_postgres::connect(url.as_str(), NoTls).await.unwrap();
-        tokio::spawn(connection);
+        let client = self.client().await;
         let rows = async |sql: &str| {
             let rows = client.query(sql, &[]).await.unwrap().into_iter().map(|row| {
                 let values = (0..row.len()).map(|at| match *row.columns()[at].type_() {

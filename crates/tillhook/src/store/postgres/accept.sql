@@ -1,0 +1,29 @@
+-- All of `accept::insert` in one call, made anew after any migration. A function keeps its plans on the server, so a
+-- commit costs one round trip and no planning, even behind PgBouncer. The call is its own transaction and has none of the
+-- usual settings, so it names the schema and makes its own commit synchronous.
+CREATE OR REPLACE FUNCTION accept(
+    ids text[], sources text[], accounts text[], kinds text[], createds bigint[], received_ats bigint[], thins bigint[],
+    contexts text[], api_versions text[], reaches bigint[], packed bytea[], shards bigint[]
+) RETURNS TABLE (id text, source text, seq bigint) LANGUAGE plpgsql AS $$
+#variable_conflict use_column
+BEGIN
+    IF current_setting('synchronous_commit') = 'off' THEN
+        PERFORM set_config('synchronous_commit', 'on', true);
+    END IF;
+    RETURN QUERY WITH new AS (
+        INSERT INTO tillhook.events (id, source, account, kind, created, received_at, thin, context, api_version, reach)
+        SELECT * FROM unnest(ids, sources, accounts, kinds, createds, received_ats, thins, contexts, api_versions, reaches)
+        ON CONFLICT DO NOTHING RETURNING id, source, seq),
+    stored AS (
+        -- A full join is never a nested loop, whose cost would be the square of the batch's size.
+        INSERT INTO tillhook.bodies (event, body)
+        SELECT seq, body FROM new FULL JOIN unnest(ids, sources, packed) AS sent (id, source, body) USING (id, source)
+        WHERE coalesce(seq, 0) > 0),
+    queued AS (INSERT INTO tillhook.unapplied (event) SELECT seq FROM new),
+    counted AS (
+        INSERT INTO tillhook.tallies (name, subject, shard, total)
+        SELECT name, source, shards[1], count(*) FROM new, unnest('{events,unapplied}'::text[]) AS name
+        GROUP BY 1, 2 ORDER BY 1, 2
+        ON CONFLICT (name, subject, shard) DO UPDATE SET total = tallies.total + excluded.total)
+    SELECT id, source, seq FROM new;
+END $$;
