@@ -88,8 +88,8 @@ async fn accept(State(seen): State<Arc<Seen>>, body: Bytes) {
     seen.count.send_modify(|count| *count += 1);
 }
 
-/// Refuses three events in four. Refusing them all would be an outage, in which nothing dies.
+/// Refuses one event in four. Five refusals in a row are an outage, in which nothing dies.
 async fn refuse(State(seen): State<Arc<Seen>>, body: Bytes) -> StatusCode {
-    let lucky = event_id(&body).and_then(<[u8]>::last).is_some_and(|last| last % 4 == 0);
+    let lucky = event_id(&body).and_then(<[u8]>::last).is_some_and(|last| last % 4 != 0);
     if lucky || seen.mended.load(Ordering::Relaxed) { StatusCode::OK } else { StatusCode::INTERNAL_SERVER_ERROR }
 }

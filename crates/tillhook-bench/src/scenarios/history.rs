@@ -1,10 +1,12 @@
 //! Whether anything grows with what is stored.
 
+use std::time::Instant;
+
 use anyhow::Result;
 
 use super::{FLOOD, ROUNDS, Rates, destination, forwarding, operations::reads};
 use crate::{
-    load::Load,
+    load::{Load, spread},
     report,
     server::{Bench, Program},
     sink::Sink,
@@ -36,9 +38,16 @@ pub async fn history(bench: &Bench) -> Result<()> {
     let total = server.until_idle().await?["events"].as_f64().unwrap_or(f64::NAN);
     report("disk", format!("{:.0} bytes for each event", server.disk_bytes().await? / total));
 
-    // The pages are read while events keep coming, to see whether either holds up the other.
-    let steady = Load { rate: Some(1000.0), ..Load::mixed(bench.size(10_000))? };
-    let (sent, ()) = tokio::try_join!(steady.send(server.port), reads(&server, "meanwhile"))?;
-    report("answers at 1,000 a second meanwhile", crate::load::spread(sent.answers));
+    // The same load without and with a reader of pages, to see whether either holds up the other.
+    let steady = || Ok::<_, anyhow::Error>(Load { rate: Some(1000.0), ..Load::mixed(bench.size(10_000))? });
+    report("answers at 1,000 a second", spread(steady()?.send(server.port).await?.answers));
+    let reading = async {
+        let began = Instant::now();
+        reads(&server, "meanwhile").await.map(|()| began.elapsed())
+    };
+    let (sent, read_for) = tokio::try_join!(steady()?.send(server.port), reading)?;
+    // Answers are in the order of their arrival, one for each millisecond.
+    let during = sent.answers.into_iter().take(read_for.as_millis() as usize).collect();
+    report(&format!("and during the {read_for:.1?} of reading"), spread(during));
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::time::sleep;
 
-use super::forwarding;
+use super::{FLOOD, Rates, forwarding};
 use crate::{
     load::{Load, spread},
     report,
@@ -36,5 +36,9 @@ pub async fn idle(bench: &Bench) -> Result<()> {
     sleep(rest).await;
     let share = (server.cpu()? - before).div_duration_f64(rest) * 100.0;
     report("at rest after 100 events", format!("{:.0} MB, {share:.2}% of a core", server.memory("VmRSS")?));
+    let events = bench.size(FLOOD);
+    Rates::measure(&server, &sink, Load::mixed(events)?, 100).await?;
+    sleep(rest).await;
+    report(&format!("at rest after a flood of {events}"), format!("{:.0} MB", server.memory("VmRSS")?));
     Ok(())
 }

@@ -29,7 +29,7 @@ pub enum Scenario {
     Backlog,
     /// Throughput, the API and the dashboard with two million events stored
     History,
-    /// The API and the dashboard, bulk retry, sync, backup and copy
+    /// The API and the dashboard, bulk retry, sync, erase, backup and copy
     Operations,
 }
 

@@ -49,8 +49,10 @@ pub async fn operations(bench: &Bench) -> Result<()> {
         let (mut server, sink) = forwarding(bench).await?;
         Rates::measure(&server, &sink, Load::mixed(events)?, 0).await?;
         reads(&server, &format!("with {events} events")).await?;
+        let customer = first(&server, "/v1/subscriptions", "customer").await?;
+        report(&format!("erase among {events} events"), seconds(server.command(&["erase", &customer, "--yes"]).await?));
+        report(&format!("backup of {events} events"), seconds(server.command(&["backup", "backup.db"]).await?));
         if bench.store == StoreKind::Sqlite {
-            report(&format!("backup of {events} events"), seconds(server.command(&["backup", "backup.db"]).await?));
             server.kill().await?;
             let target = bench.empty_postgres("copy").await?;
             report(&format!("copy of {events} events"), seconds(server.command(&["copy", &target]).await?));
@@ -64,9 +66,7 @@ pub async fn operations(bench: &Bench) -> Result<()> {
 
 /// Times each route and page, and reports the slowest of each kind.
 pub async fn reads(server: &Server, when: &str) -> Result<()> {
-    let first = async |list: &str, field: &str| -> Result<String> {
-        Ok(server.get(list).await?["data"][0][field].as_str().with_context(|| format!("{list} is empty"))?.to_owned())
-    };
+    let first = |list, field| first(server, list, field);
     let (session, email) = (first("/v1/orders", "session").await?, first("/v1/orders", "email").await?);
     let (customer, event) = (first("/v1/subscriptions", "customer").await?, first("/v1/events", "id").await?);
     let look_ups =
@@ -100,6 +100,11 @@ pub async fn reads(server: &Server, when: &str) -> Result<()> {
     Ok(())
 }
 
+/// A field of a list's first entry.
+async fn first(server: &Server, list: &str, field: &str) -> Result<String> {
+    Ok(server.get(list).await?["data"][0][field].as_str().with_context(|| format!("{list} is empty"))?.to_owned())
+}
+
 async fn sign_in(server: &Server) -> Result<String> {
     let request = server.client.post(format!("{}/sign-in", server.admin)).header("origin", &server.admin);
     let response = request
@@ -116,7 +121,7 @@ async fn bulk_retry(bench: &Bench, events: usize) -> Result<()> {
     let config = destination("app", &sink, "refusing") + "retry = { attempts = 1, first = '1ms', max = '1ms' }";
     let server = bench.start(Program::Tillhook(&config)).await?;
     Load::mixed(events)?.send(server.port).await?;
-    let dead = server.until(|status| status["deliveries"]["waiting"].as_u64() < Some(events as u64 / 10)).await?;
+    let dead = server.until(|status| status["deliveries"]["waiting"].as_u64() < Some(events as u64 / 100)).await?;
     sink.mend();
     let (dead, began) = (&dead["deliveries"]["dead"], Instant::now());
     let queued = server.command(&["retry", "--yes"]).await?;
