@@ -1,14 +1,16 @@
 //! Whether anything grows with what is stored.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use tillhook_core::ledger::Rules;
+use tokio::time::sleep;
 
 use super::{FLOOD, ROUNDS, Rates, destination, forwarding, operations::reads};
 use crate::{
     load::{Load, spread},
     report,
-    server::{Bench, Program},
+    server::{Bench, Program, Server},
     sink::Sink,
 };
 
@@ -30,6 +32,7 @@ pub async fn history(bench: &Bench) -> Result<()> {
     }
     let ((server, sink), stored) = (forwarding(bench).await?, bench.size(2_000_000));
     report(&format!("{stored} events in one flood"), Rates::measure(&server, &sink, Load::mixed(stored)?, 0).await?);
+    until_timers_have_fired(&server).await?;
     for round in 0..ROUNDS {
         full.push(Rates::measure(&server, &sink, Load::mixed(events)?, stored + round * events).await?);
     }
@@ -50,4 +53,16 @@ pub async fn history(bench: &Bench) -> Result<()> {
     let during = sent.answers.into_iter().take(read_for.as_millis() as usize).collect();
     report(&format!("and during the {read_for:.1?} of reading"), spread(during));
     Ok(())
+}
+
+/// A fact that waits for a Checkout Session is recorded only after the backlog, and that work belongs to its own flood.
+async fn until_timers_have_fired(server: &Server) -> Result<()> {
+    sleep(Rules::default().session_wait).await;
+    loop {
+        let before = server.until_idle().await?;
+        sleep(Duration::from_secs(1)).await;
+        if server.until_idle().await?["facts"] == before["facts"] {
+            return Ok(());
+        }
+    }
 }

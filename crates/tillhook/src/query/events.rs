@@ -1,11 +1,9 @@
 //! The inbox.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
 use bytes::Bytes;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tillhook_core::ledger::{self, Reading, Rules};
+use tillhook_core::ledger::{Reading, Rules};
 
 use super::{Page, Paging, RequestError, compute};
 use crate::{
@@ -234,5 +232,5 @@ pub(super) fn describe(
 /// What an event is about, which only its body tells.
 pub(crate) fn read(event: &Unapplied, rules: &Rules) -> Option<Reading> {
     let body = codec::unpack(event.packed.as_ref()?).ok()?;
-    catch_unwind(AssertUnwindSafe(|| ledger::read(&event.envelope, &body, rules))).ok()
+    crate::apply::read(&event.envelope, &body, rules).ok()
 }
