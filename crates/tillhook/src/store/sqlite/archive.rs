@@ -80,8 +80,7 @@ pub(in crate::store) fn is_served(path: &Path) -> bool {
 ///
 /// `secure_delete` misses the copy that a row may leave behind when it moves to another page, so only a rewrite is sure.
 pub(super) fn purge(path: &Path, rewrite: bool) -> Result<bool, StoreError> {
-    let connection = file::connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
-    connection.execute_batch(file::DURABLE)?;
+    let connection = file::open_for_folding(path)?;
     let size = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size";
     let is_small = connection.query_row(size, [], |row| row.get::<_, i64>(0))? <= MAX_REWRITTEN_BYTES;
     let is_rewritten = rewrite && is_small && connection.execute_batch("VACUUM").is_ok();

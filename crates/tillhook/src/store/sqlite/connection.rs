@@ -25,7 +25,7 @@ impl Handle {
         Arc::new(Self(Mutex::new(connection)))
     }
 
-    fn lock(&self) -> MutexGuard<'_, rusqlite::Connection> {
+    pub fn lock(&self) -> MutexGuard<'_, rusqlite::Connection> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -35,18 +35,6 @@ impl Handle {
 
     pub fn in_transaction(&self) -> bool {
         !self.lock().is_autocommit()
-    }
-
-    /// How many rows it has changed so far.
-    pub fn changes(&self) -> u64 {
-        self.lock().total_changes()
-    }
-
-    /// How many pages the log has, and how many of those are in the database file too.
-    pub fn log_pages(&self) -> Result<(i64, i64), StoreError> {
-        let connection = self.lock();
-        let mut statement = connection.prepare_cached("PRAGMA wal_checkpoint(NOOP)")?;
-        Ok(statement.query_row([], |row| Ok((row.get(1)?, row.get(2)?)))?)
     }
 
     /// Runs a job to its end. Every statement answers at once, so one poll is enough.

@@ -4,6 +4,7 @@ use std::{
     fs::{self, File, OpenOptions, TryLockError},
     io,
     path::Path,
+    sync::Arc,
     time::Duration,
 };
 
@@ -19,7 +20,7 @@ const BUSY_TIMEOUT: Duration = Duration::from_secs(4);
 const CACHED_STATEMENTS: usize = 128;
 
 /// `fullfsync` makes macOS flush the drive too.
-pub(super) const DURABLE: &str = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;";
+const DURABLE: &str = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;";
 /// `secure_delete` keeps erased data from lingering in free pages, and the writer arranges its own checkpoints.
 const WRITER_PRAGMAS: &str = "
     PRAGMA journal_mode = WAL;
@@ -48,6 +49,39 @@ pub(super) fn open_for_writing(path: &Path) -> Result<(Connection, File), OpenEr
 
 pub(super) fn open_for_reading(path: &Path) -> Result<Connection, StoreError> {
     connect(path, OpenFlags::SQLITE_OPEN_READ_ONLY)
+}
+
+/// A further connection that may write pages back to the file.
+pub(super) fn open_for_folding(path: &Path) -> Result<Connection, StoreError> {
+    let connection = connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+    connection.execute_batch(DURABLE)?;
+    Ok(connection)
+}
+
+/// A descriptor of the database file. Closing it would drop the locks of every connection in this process, so there is one
+/// for each file, which stays open until that file has been deleted.
+#[cfg(unix)]
+pub(super) fn open_for_syncing(path: &Path) -> io::Result<Arc<File>> {
+    use std::{
+        os::unix::fs::MetadataExt,
+        sync::{Mutex, PoisonError},
+    };
+
+    static OPEN: Mutex<Vec<Arc<File>>> = Mutex::new(Vec::new());
+    let (mut open, wanted) = (OPEN.lock().unwrap_or_else(PoisonError::into_inner), path.metadata()?);
+    open.retain(|file| !file.metadata().is_ok_and(|it| it.nlink() == 0));
+    let is_wanted = |it: fs::Metadata| (it.dev(), it.ino()) == (wanted.dev(), wanted.ino());
+    if let Some(file) = open.iter().find(|file| file.metadata().is_ok_and(is_wanted)) {
+        return Ok(file.clone());
+    }
+    let file = Arc::new(open_private(path)?);
+    open.push(file.clone());
+    Ok(file)
+}
+
+#[cfg(not(unix))]
+pub(super) fn open_for_syncing(path: &Path) -> io::Result<Arc<File>> {
+    open_private(path).map(Arc::new)
 }
 
 /// Makes the database file if need be, and opens the lock file that lies beside its real path.

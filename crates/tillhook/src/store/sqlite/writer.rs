@@ -10,7 +10,7 @@ use std::{
 
 use tokio::sync::{mpsc, oneshot};
 
-use super::{checkpoint::Checkpointer, connection::Handle};
+use super::{checkpoint::Checkpointer, connection::Handle, file};
 use crate::store::{
     StoreError,
     driver::{Access, Job, Output},
@@ -50,12 +50,11 @@ impl Drop for Joined {
 
 impl Writer {
     pub fn start(path: &Path, connection: rusqlite::Connection, lock: File) -> Result<Self, StoreError> {
-        let file = Arc::new(File::options().write(true).open(path).map_err(StoreError::unavailable)?);
-        let checkpointer = Checkpointer::new(path, file.clone())?;
+        let (handle, file) = (Handle::new(connection), file::open_for_syncing(path).map_err(StoreError::unavailable)?);
+        let checkpointer = Checkpointer::new(handle.clone(), file::open_for_folding(path)?, file);
         let (queue, writes) = mpsc::channel(MAX_QUEUED);
         let thread = thread::Builder::new().name("tillhook-sqlite".to_owned()).spawn(move || {
-            serve(Handle::new(connection), checkpointer, writes);
-            drop(file);
+            serve(handle, checkpointer, writes);
             // A child process forked meanwhile shares the descriptor, so closing it might not be enough.
             _ = lock.unlock();
         });
@@ -76,16 +75,17 @@ fn serve(handle: Arc<Handle>, mut checkpointer: Checkpointer, mut writes: mpsc::
         // The first job needs no savepoint, so let that be the one that Stripe waits for.
         round.sort_by_key(|write| write.access != Access::Accept);
         let (jobs, replies): (Vec<_>, Vec<_>) = round.drain(..).map(|write| (write.job, write.reply)).unzip();
-        match commit(&handle, jobs) {
+        match checkpointer.may_write().and_then(|()| commit(&handle, jobs)) {
             Ok(outputs) => replies.into_iter().zip(outputs).for_each(|(reply, output)| _ = reply.send(output)),
             Err(error) => {
                 _ = handle.command("ROLLBACK");
                 replies.into_iter().for_each(|reply| _ = reply.send(Err(error.clone())));
             }
         }
-        _ = checkpointer.tend(&handle);
-        if handle.changes() != changes {
-            (changes, changed_at) = (handle.changes(), Instant::now());
+        checkpointer.tend();
+        let so_far = handle.lock().total_changes();
+        if so_far != changes {
+            (changes, changed_at) = (so_far, Instant::now());
         } else if changed_at.elapsed() >= QUIET {
             _ = handle.command("PRAGMA shrink_memory");
         }
