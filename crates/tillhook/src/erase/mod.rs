@@ -9,10 +9,13 @@ mod person;
 mod redact;
 mod search;
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use tillhook_core::ledger::{self, Kind, Rules};
+use tillhook_core::{
+    ledger::{self, Kind, Ledger, Rules},
+    pseudonym::is_address,
+};
 
 use self::{person::Person, search::Search};
 use crate::{
@@ -86,30 +89,33 @@ impl Engine {
             search = self.search_everything(search).await?;
         }
 
-        // What leads to other things goes last, so that a run which is cut short can find the rest again.
         let mut erasure = search.summary();
-        for keys in search.messages.rchunks(BATCH).map(<[MessageKey]>::to_vec) {
-            let counted = keys.clone();
-            let work = self.inner.store.transact(Access::Read, async move |tx| personal::work(&tx, &counted).await);
+        for keys in search.messages.chunks(BATCH).map(<[MessageKey]>::to_vec) {
+            let work = self.inner.store.transact(Access::Read, async move |tx| personal::work(&tx, &keys).await);
             erasure.unfinished_deliveries += work.await?.values().map(|work| work.unfinished() as u64).sum::<u64>();
-            if !request.dry_run {
-                let (source, settings) = (source.clone(), self.settings());
-                self.in_background(async move |tx| erase_messages(&tx, &source, &keys, &settings.rules).await).await?;
-            }
         }
         if !request.dry_run {
-            for ids in search.references.chunks(BATCH).map(<[String]>::to_vec) {
-                let (source, customers) = (source.clone(), search.person.customers.clone());
-                self.in_background(async move |tx| erase_references(&tx, &source, &ids, &customers).await).await?;
-            }
-            for ids in search.person.words().rchunks(BATCH).map(<[String]>::to_vec) {
-                let source = source.clone();
-                self.in_background(async move |tx| erase_rows(&tx, &source, &ids).await).await?;
-            }
+            self.erase_found(&source, &search).await?;
+            // What was recorded meanwhile may have copied a reference from a row that wasn't erased yet.
+            search.messages.clear();
+            self.erase_found(&source, &self.search_on(search).await?).await?;
             erasure.may_linger = !self.inner.store.driver.purge(true).await?;
             tracing::info!(source, events = erasure.events, facts = erasure.facts, "a customer was erased");
         }
         Ok(erasure)
+    }
+
+    /// What leads to other things goes last, so that a run which is cut short can find the rest again.
+    async fn erase_found(&self, source: &str, search: &Search) -> Result<(), StoreError> {
+        for keys in search.messages.rchunks(BATCH).map(<[MessageKey]>::to_vec) {
+            let (source, settings) = (source.to_owned(), self.settings());
+            self.in_background(async move |tx| erase_messages(&tx, &source, &keys, &settings.rules).await).await?;
+        }
+        for ids in search.person.words().rchunks(BATCH).chain(search.references.chunks(BATCH)) {
+            let (source, ids) = (source.to_owned(), ids.to_vec());
+            self.in_background(async move |tx| erase_rows(&tx, &source, &ids).await).await?;
+        }
+        Ok(())
     }
 }
 
@@ -144,29 +150,21 @@ async fn erase_messages(tx: &Tx, source: &str, keys: &[MessageKey], rules: &Rule
     personal::hold(tx, &work)
 }
 
+/// Erases the rows with these ids, and takes the customers among them off the rows of references that are addresses.
 async fn erase_rows(tx: &Tx, source: &str, ids: &[String]) -> Result<(), StoreError> {
+    let is_wanted =
+        |row: &LedgerRow| row.source == source && (row.key.kind != Kind::Reference || is_address(&row.key.id));
     let mut rows = personal::ledger_rows(tx, ids).await?;
-    rows.retain(|row| row.source == source && row.key.kind != Kind::Reference);
-    rewrite(tx, rows, &BTreeSet::new())
-}
-
-/// Takes the customers off the rows of references that are e-mail addresses.
-async fn erase_references(
-    tx: &Tx,
-    source: &str,
-    ids: &[String],
-    customers: &BTreeSet<String>,
-) -> Result<(), StoreError> {
-    let mut rows = personal::ledger_rows(tx, ids).await?;
-    rows.retain(|row| row.source == source && row.key.kind == Kind::Reference);
-    rewrite(tx, rows, customers)
-}
-
-/// A damaged row is left as it is.
-fn rewrite(tx: &Tx, rows: Vec<LedgerRow>, customers: &BTreeSet<String>) -> Result<(), StoreError> {
+    rows.retain(is_wanted);
+    let references: Vec<_> = rows.iter().filter_map(|row| row.view(Ledger::access)?.reference).collect();
+    rows.extend(
+        personal::ledger_rows(tx, &references).await?.into_iter().filter(|row| row.key.kind == Kind::Reference),
+    );
+    let rows: BTreeMap<_, _> = rows.into_iter().filter(is_wanted).map(|row| (row.seq, row)).collect();
     let (mut changed, mut gone) = (Vec::new(), Vec::new());
-    for row in rows {
-        match ledger::erase(&row.key, &row.state, |customer| customers.contains(customer)) {
+    for row in rows.into_values() {
+        // A damaged row is left as it is.
+        match ledger::erase(&row.key, &row.state, |customer| ids.iter().any(|id| id == customer)) {
             Ok(Some(state)) if state != row.state => changed.push(LedgerRow { state, ..row }),
             Ok(None) => gone.push(row),
             _ => {}

@@ -92,6 +92,15 @@ impl Person {
         self.named.extend(named.then(|| word.to_owned()));
     }
 
+    pub fn is_named(&self, word: &str) -> bool {
+        self.named.contains(word)
+    }
+
+    pub fn add_customer(&mut self, id: &str) {
+        self.learn(id, false);
+        self.customers.insert(id.to_owned());
+    }
+
     /// In the order in which they were learnt.
     pub fn words(&self) -> &[String] {
         &self.in_order

@@ -5,16 +5,18 @@ use std::{
     time::Instant,
 };
 
-use tillhook_core::ledger::{self, Ledger, Scope};
+use tillhook_core::{
+    ledger::{self, Kind, Ledger},
+    pseudonym::is_address,
+};
 use tokio::time::sleep;
 
 use super::{
     Erasure,
-    person::{Links, Person},
+    person::{self, Links, Person},
 };
 use crate::{
     Engine, StoreError,
-    prune::is_email,
     query::RequestError,
     store::{
         MessageKey,
@@ -38,7 +40,9 @@ pub(super) struct Search {
     /// Theirs, in the order in which they were found.
     pub messages: Vec<MessageKey>,
     found: HashSet<MessageKey>,
-    /// The references that are e-mail addresses, and are or were theirs. This and the rest are as of the latest pass.
+    /// The last seq that was read of the events, the facts and the ledger. This and the rest are as of the latest pass.
+    reached: [i64; 3],
+    /// The references that are e-mail addresses, and that no customer has any more. Whose they were is unknown.
     pub references: Vec<String>,
     ledger_rows: u64,
     left: BTreeSet<String>,
@@ -46,12 +50,16 @@ pub(super) struct Search {
 
 impl Engine {
     pub(super) async fn search_everything(&self, mut search: Search) -> Result<Search, RequestError> {
-        (search.references, search.ledger_rows, search.left) = Default::default();
+        (search.reached, search.references, search.ledger_rows, search.left) = Default::default();
+        self.search_on(search).await
+    }
+
+    /// Searches what has been stored since the last pass.
+    pub(super) async fn search_on(&self, mut search: Search) -> Result<Search, RequestError> {
         // No shelf stands for the ledger.
-        for shelf in Shelf::ALL.map(Some).into_iter().chain([None]) {
-            let mut next = Some(0);
-            while let Some(after) = next {
-                let began = Instant::now();
+        for (at, shelf) in Shelf::ALL.map(Some).into_iter().chain([None]).enumerate() {
+            loop {
+                let (began, after) = (Instant::now(), search.reached[at]);
                 let page = self.inner.store.transact(Access::Read, async move |tx| {
                     let last = match shelf {
                         Some(shelf) => search.bodies(&tx, shelf, after).await?,
@@ -59,7 +67,10 @@ impl Engine {
                     };
                     Ok((search, last))
                 });
-                (search, next) = page.await?;
+                let last;
+                (search, last) = page.await?;
+                let Some(last) = last else { break };
+                search.reached[at] = last;
                 if search.messages.len() > MAX_MESSAGES || search.person.customers.len() > MAX_CUSTOMERS {
                     let problem = "this leads to too much to be one person's; erase each customer by their id";
                     return Err(RequestError::Conflict(problem.into()));
@@ -91,7 +102,7 @@ impl Search {
         }
     }
 
-    /// Looks through a page, and gives the seq after which the next begins.
+    /// Looks through a page, and gives its last seq.
     async fn bodies(&mut self, tx: &Tx, shelf: Shelf, after: i64) -> Result<Option<i64>, StoreError> {
         let page = personal::bodies_after(tx, shelf, after, PAGE).await?;
         for body in &page {
@@ -110,18 +121,18 @@ impl Search {
                 self.leave(links.customer.as_ref().unwrap_or(&body.id));
             }
         }
-        Ok(page.get(PAGE - 1).map(|body| body.key.0.abs()))
+        Ok(page.last().map(|body| body.key.0.abs()))
     }
 
     async fn ledger(&mut self, tx: &Tx, after: i64) -> Result<Option<i64>, StoreError> {
         let page = personal::ledger_after(tx, after, PAGE).await?;
         for row in &page {
-            let texts = [row.key.id.as_bytes(), &row.state];
-            if row.source != self.source || !texts.iter().any(|text| self.person.appears_in(text)) {
+            if row.key.kind == Kind::Reference {
+                self.reference(row);
                 continue;
             }
-            if row.key.kind == ledger::Kind::Reference {
-                self.references.extend(is_email(&row.key.id).then(|| row.key.id.clone()));
+            let texts = [row.key.id.as_bytes(), &row.state];
+            if row.source != self.source || !texts.iter().any(|text| self.person.appears_in(text)) {
                 continue;
             }
             let is_theirs = self.person.claim(&links_of(row));
@@ -132,7 +143,21 @@ impl Search {
                 self.leave(row.customer.as_ref().filter(|_| !is_theirs).unwrap_or(&row.key.id));
             }
         }
-        Ok(page.get(PAGE - 1).map(|row| row.seq))
+        Ok(page.last().map(|row| row.seq))
+    }
+
+    fn reference(&mut self, row: &LedgerRow) {
+        if row.source != self.source || !is_address(&row.key.id) {
+            return;
+        }
+        if ledger::erase(&row.key, &row.state, |_| false) == Ok(None) {
+            self.references.push(row.key.id.clone());
+        } else if self.person.is_named(&row.key.id.trim().to_lowercase()) {
+            // Once their bodies are gone, nothing else may tie the address to them.
+            for customer in person::split(&row.state).filter(|word| word.contains(&b'_')) {
+                self.person.add_customer(&String::from_utf8_lossy(customer));
+            }
+        }
     }
 
     fn leave(&mut self, id: &str) {
@@ -143,9 +168,7 @@ impl Search {
 }
 
 fn links_of(row: &LedgerRow) -> Links {
-    let mut ledger = Ledger::new(Scope { source: row.source.clone(), account: None, livemode: false });
-    let order = ledger.load(row.key.clone(), Some(&row.state)).ok().and_then(|()| ledger.order(&row.key.id).ok()?);
-    let mut links = Links::of(&serde_json::to_value(order).unwrap_or_default());
+    let mut links = Links::of(&serde_json::to_value(row.view(Ledger::order)).unwrap_or_default());
     links.customer.clone_from(&row.customer);
     links.ids.extend([&row.key.id].into_iter().chain(&row.parent).cloned());
     links

@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use sha2::{Digest, Sha256};
-use tillhook_core::ledger::Key;
+use tillhook_core::ledger::{Key, Kind, Ledger, Scope};
 
 use super::{
     MessageKey, StoreError,
     apply::{SMALL_BODY_BYTES, packed_body},
     codec,
     driver::Tx,
+    query::ledger::View,
     value::{from_columns, params},
 };
 use crate::{DeliveryState, clock::Millis};
@@ -189,6 +190,17 @@ pub(crate) struct LedgerRow {
     pub state: Vec<u8>,
 }
 from_columns!(LedgerRow: seq, key, source, customer, parent, status, wake_at, state);
+
+impl LedgerRow {
+    /// What the row shows by itself.
+    pub fn view<T>(&self, view: View<T>) -> Option<T> {
+        let mut ledger = Ledger::new(Scope { source: self.source.clone(), account: None, livemode: false });
+        ledger.load(self.key.clone(), Some(&self.state)).ok()?;
+        // Access is asked for by a customer's id or a reference, so it needs both rows.
+        ledger.load(Key::new(Kind::Reference, &self.key.id), None).ok()?;
+        view(&ledger, &self.key.id).ok()?
+    }
+}
 
 const LEDGER_ROWS: &str = "SELECT seq, kind, id, source, customer, parent, status, wake_at, state FROM ledger";
 

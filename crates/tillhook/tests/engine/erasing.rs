@@ -131,6 +131,22 @@ on_every_store! {
         assert!(access["reference"].as_str().unwrap().starts_with("erased_"));
     }
 
+    async fn references_are_erased_when_nothing_else_holds_the_address(backend) {
+        let (rig, buyer, other) = (Rig::new(backend).await, Buyer::new(), Buyer::new());
+        let former = format!("former.{}", buyer.story.email);
+        let subscribed = |buyer: &Buyer, reference: &str| {
+            buyer.event("customer.subscription.updated").with_fresh_id().with("metadata.userId", reference)
+        };
+        rig.deliver(&subscribed(&buyer, &former).set("created", buyer.story.now - 60)).await;
+        rig.deliver(&subscribed(&buyer, &buyer.story.email)).await;
+        rig.deliver(&subscribed(&other, "42@shop")).await;
+
+        assert_eq!(erase(&rig, &buyer.story.email).await.customers, [&*buyer.story.customer]);
+        assert_eq!(buyer.traces_in(&rig.database).await, NONE);
+        erase(&rig, &other.story.customer).await;
+        assert!(rig.engine.access(&Scope::default(), "42@shop").await.unwrap().is_some(), "that is no address");
+    }
+
     async fn later_events_bring_nothing_back(backend) {
         let (rig, buyer) = (Rig::new(backend).await, Buyer::new());
         rig.deliver(&buyer.event("customer.created")).await;
