@@ -271,6 +271,10 @@ fn only_a_plain_id_makes_a_read() {
     for text in ["invoice:in_1-a", "invoice:quiet", "invoice:in_1:failed=5:quiet"] {
         assert_eq!(text.parse::<Read>().unwrap().to_string(), text);
     }
+    assert_eq!(
+        ["invoice:quiet", "invoice:a:quiet"].map(|text| text.parse::<Read>().unwrap().is_quiet()),
+        [false, true]
+    );
     for text in
         ["", "invoice", "invoice:", "coupon:x", "invoice:a/b", "invoice:..", "invoice:a?b", "invoice:a:failed=x"]
     {
