@@ -113,6 +113,7 @@ impl Payment {
 
     /// The payment of a PaymentIntent, to which `alias`, a session or a charge, belongs.
     pub fn of_intent(turn: &mut Turn, intent: &str, alias: Option<&str>) -> Result<Payment, Missing> {
+        let intent = &resolve(&turn.rows, intent)?.to_owned();
         let mut payment = Payment::open(&turn.rows, intent, true)?;
         let Some(alias) = alias.filter(|alias| *alias != intent) else { return Ok(payment) };
         let PaymentRow { link, customer, order, refunds, disputes } = turn.rows.get(alias)?;
@@ -162,8 +163,12 @@ impl Payment {
     }
 }
 
-fn resolve<'a>(rows: &'a Rows, id: &'a str) -> Result<&'a str, Missing> {
-    Ok(rows.peek::<PaymentRow>(id)?.and_then(|row| row.link.as_deref()).unwrap_or(id))
+/// A link is made only to a row that has none, so this ends. Only ids that Stripe never sends take more than one step.
+fn resolve<'a>(rows: &'a Rows, mut id: &'a str) -> Result<&'a str, Missing> {
+    while let Some(link) = rows.peek::<PaymentRow>(id)?.and_then(|row| row.link.as_deref()) {
+        id = link;
+    }
+    Ok(id)
 }
 
 pub(super) fn order(rows: &Rows, id: &str) -> Result<Option<Order>, Missing> {

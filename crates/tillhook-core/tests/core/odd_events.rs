@@ -150,3 +150,13 @@ fn a_huge_invoice_makes_a_small_row() {
     world.expect(&json!({"subscription.paid": [{"period_end": time(249)}]}));
     assert!(world.cost.bytes_written < 300);
 }
+
+#[test]
+fn an_id_that_is_both_a_charge_and_an_intent_is_still_one_order() {
+    let paid_by_charge = |id: &str| session("completed", 0, json!({"id": id, "payment_intent": "ch_1"}));
+    let mut world = World::new();
+    world.send(&paid_by_charge("cs_1")).send(&intent("succeeded", 0, json!({"latest_charge": "ch_1"})));
+    world.send(&paid_by_charge("cs_2"));
+    assert_eq!(world.facts.iter().filter(|fact| fact.kind() == "order.paid" && fact.object() == "ch_1").count(), 1);
+    world.expect(&json!({"order cs_1": {"id": "pi_1"}, "order cs_2": {"id": "pi_1"}}));
+}
