@@ -69,11 +69,14 @@ impl Engine {
                 });
                 let last;
                 (search, last) = page.await?;
-                let Some(last) = last else { break };
-                search.reached[at] = last;
+                search.reached[at] = last.unwrap_or(after);
                 if search.messages.len() > MAX_MESSAGES || search.person.customers.len() > MAX_CUSTOMERS {
                     let problem = "this leads to too much to be one person's; erase each customer by their id";
                     return Err(RequestError::Conflict(problem.into()));
+                }
+                // A short page is the end. On a busy server an empty one might never come.
+                if search.reached[at] - after < PAGE as i64 {
+                    break;
                 }
                 let rest = self.inner.pacer.rest_after(began.elapsed());
                 if !rest.is_zero() {

@@ -77,8 +77,8 @@ pub(crate) trait Connection: Send + Sync {
 ///
 /// The `_each` methods take a statement about one row and run it for many, which PostgreSQL does in one statement.
 /// Such an `INSERT` has one `VALUES` list with no parentheses inside it; in such an `UPDATE` or `DELETE` the first
-/// `WHERE` is the statement's own, and begins with its key's first column, as in `id = ?1`; and no two runs may change the same row.
-/// `FOR UPDATE` may end a `SELECT`.
+/// `WHERE` is the statement's own, and begins with its key's first column, as in `id = ?1`; and no two runs may
+/// change the same row. `FOR UPDATE` may end a `SELECT`.
 pub(crate) struct Tx {
     pub(super) connection: Arc<dyn Connection>,
     pub(super) clock: Clock,

@@ -15,7 +15,8 @@ BEGIN
         SELECT * FROM unnest(ids, sources, accounts, kinds, createds, received_ats, thins, contexts, api_versions, reaches)
         ON CONFLICT DO NOTHING RETURNING id, source, seq),
     stored AS (
-        -- A full join is never a nested loop, whose cost would be the square of the batch's size.
+        -- A full join is never a nested loop, whose cost would be the square of the batch's size. `coalesce` keeps
+        -- the planner from turning it into another kind.
         INSERT INTO tillhook.bodies (event, body)
         SELECT seq, body FROM new FULL JOIN unnest(ids, sources, packed) AS sent (id, source, body) USING (id, source)
         WHERE coalesce(seq, 0) > 0),
