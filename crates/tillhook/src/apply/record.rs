@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use futures_util::future::try_join3;
 use tillhook_core::{
-    envelope::same_release,
+    envelope::{Envelope, same_release},
     fact::Fact,
-    ledger::{Position, Reading, Rules},
+    ledger::{Reading, Rules},
 };
 
 use super::{
@@ -14,14 +14,14 @@ use super::{
     replies::Reply,
 };
 use crate::{
-    Filter,
     erase::later::censor,
     store::{
         MessageKey, StoreError,
         accept::Reach,
-        apply::{self, Filed, Flag, FlagCode, Timer, Unapplied},
-        deliveries::{self, Origin},
+        apply::{self, Flag, FlagCode, Timer, Unapplied},
+        deliveries::{self, Origin, Owed},
         driver::Tx,
+        filings,
         reads::{self, Asked},
         registry::{self, KnownSource, Route},
         tally::{self, Tallies},
@@ -128,7 +128,7 @@ pub(super) async fn record(
     Ok(Recorded { facts: facts.into_iter().map(|(_, fact)| fact).collect(), flags, destinations, askers })
 }
 
-/// Indexes the events and facts, makes their deliveries and updates the counts. Gives the destinations that are owed.
+/// Files the events, makes the deliveries and updates the counts. Gives the destinations that are owed.
 fn file_and_owe(
     tx: &Tx,
     events: &[&Prepared],
@@ -136,45 +136,31 @@ fn file_and_owe(
     routes: &[Route],
     now: i64,
 ) -> Result<BTreeSet<String>, StoreError> {
-    let revision = |fact: &Fact| fact.revision().map(|(topic, rank)| (topic, Position { rank, link: Vec::new() }));
-    let revisions: Vec<_> = facts.iter().map(|(_, fact)| revision(fact)).collect();
-    let objects: Vec<_> = facts.iter().map(|(_, fact)| [fact.object().to_owned()]).collect();
-    let filed_facts = facts.iter().zip(&revisions).zip(&objects).map(|(((key, fact), revision), object)| Filed {
-        key: *key,
-        source: &fact.source,
-        account: fact.account.as_deref(),
-        lane: fact.lane(),
-        place: revision.as_ref().map(|(topic, position)| (topic.as_str(), position)),
-        // A topic leads from the object to the fact already.
-        terms: if revision.is_some() { &[] } else { object },
-    });
-    let filed: Vec<Filed> = events.iter().map(|one| one.filed()).chain(filed_facts).collect();
-    apply::file(tx, &filed)?;
-
-    let (filed_events, filed_facts) = filed.split_at(events.len());
+    filings::file(tx, &events.iter().map(|one| (&one.event, &one.reading)).collect::<Vec<_>>())?;
     let mut owed = Vec::new();
     for Route { destination, after_event, filters } in routes {
-        let wants = |message: &Filed, takes: &dyn Fn(&Filter) -> bool| {
-            filters.iter().any(|filter| filter.covers(message.source, message.account) && takes(filter))
-        };
-        let events = filed_events.iter().zip(events).filter(|(message, Prepared { event, .. })| {
-            event.reach == Reach::Everything
+        let covering = |source, account| filters.iter().filter(move |filter| filter.covers(source, account));
+        for Prepared { event, reading } in events {
+            let Envelope { account, kind, thin, .. } = &event.envelope;
+            if event.reach == Reach::Everything
                 && event.seq > *after_event
-                && wants(message, &|filter| filter.takes_event(&event.envelope.kind, event.envelope.thin))
-        });
-        let facts = filed_facts
-            .iter()
-            .zip(facts)
-            .filter(|(message, (_, fact))| wants(message, &|it| it.takes_fact(fact.kind())));
-        let messages = events.map(|(message, _)| message).chain(facts.map(|(message, _)| message));
-        owed.extend(messages.map(|message| (destination.as_str(), message)));
+                && covering(&event.source, account.as_deref()).any(|filter| filter.takes_event(kind, *thin))
+            {
+                owed.push(Owed { destination, message: MessageKey::event(event.seq), lane: &reading.lane });
+            }
+        }
+        for (key, fact) in facts {
+            if covering(&fact.source, fact.account.as_deref()).any(|filter| filter.takes_fact(fact.kind())) {
+                owed.push(Owed { destination, message: *key, lane: fact.lane() });
+            }
+        }
     }
     let mut tallies = Tallies::default();
     deliveries::owe(tx, &owed, Origin::Apply, now, &mut tallies)?;
-    filed_events.iter().for_each(|event| tallies.add(tally::UNAPPLIED, event.source, -1));
-    filed_facts.iter().for_each(|fact| tallies.add(tally::FACTS, fact.source, 1));
+    events.iter().for_each(|one| tallies.add(tally::UNAPPLIED, &one.event.source, -1));
+    facts.iter().for_each(|(_, fact)| tallies.add(tally::FACTS, &fact.source, 1));
     tallies.write(tx)?;
-    let destinations: BTreeSet<&str> = owed.iter().map(|&(destination, _)| destination).collect();
+    let destinations: BTreeSet<&str> = owed.iter().map(|one| one.destination).collect();
     Ok(destinations.into_iter().map(str::to_owned).collect())
 }
 
@@ -188,18 +174,6 @@ impl Prepared {
             input: Input::Observation(observation),
             quiet: self.event.reach == Reach::Ledger,
         })
-    }
-
-    fn filed(&self) -> Filed<'_> {
-        let object = self.reading.object.as_deref().filter(|_| self.event.reach != Reach::Nothing);
-        Filed {
-            key: MessageKey::event(self.event.seq),
-            source: &self.event.source,
-            account: self.event.envelope.account.as_deref(),
-            lane: &self.reading.lane,
-            place: object.map(|object| (object, &self.reading.position)),
-            terms: &self.reading.terms,
-        }
     }
 
     fn flags(&self, problems: &[String], source: Option<&KnownSource>, routes: &[Route]) -> Vec<Flag> {

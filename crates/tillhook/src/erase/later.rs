@@ -88,6 +88,7 @@ async fn censor_once(
             news.append(&mut unburied);
         }
     }
+    news.extend(personal::owned_by(tx, source, &news).await?);
     news.sort_unstable();
     news.dedup();
     if !news.is_empty() {

@@ -9,7 +9,6 @@ use tillhook_core::{
     ledger::{self, Kind, Ledger},
     pseudonym::is_address,
 };
-use tokio::time::sleep;
 
 use super::{
     Erasure,
@@ -78,10 +77,7 @@ impl Engine {
                 if search.reached[at] - after < PAGE as i64 {
                     break;
                 }
-                let rest = self.inner.pacer.rest_after(began.elapsed());
-                if !rest.is_zero() {
-                    sleep(rest).await;
-                }
+                self.inner.pacer.rest(began.elapsed()).await;
             }
         }
         Ok(search)

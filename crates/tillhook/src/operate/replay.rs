@@ -2,20 +2,13 @@
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tillhook_core::{
-    fact::Fact,
-    ledger::{Position, Rules},
-};
 
 use super::{Pass, Progress};
 use crate::{
     DeliveryState, Engine, Filter, StoreError, Takes,
-    query::{EventFilter, FactFilter, RequestError, compute, events},
+    query::{EventFilter, FactFilter, RequestError},
     store::{
-        MessageKey,
-        apply::{Filed, Unapplied},
-        codec,
-        deliveries::{self, Origin},
+        deliveries::{self, Origin, Owed},
         driver::{Access, Tx},
         operate::replay::{self, Candidate},
         query::messages,
@@ -48,15 +41,6 @@ pub struct ReplayFilter {
     pub until: Option<Timestamp>,
     /// Only those that the destination was never owed, such as those from before it was added.
     pub never_owed: bool,
-}
-
-/// A message on its way to a new delivery.
-struct Owed {
-    key: MessageKey,
-    source: String,
-    account: Option<String>,
-    lane: String,
-    place: Option<(String, Position)>,
 }
 
 impl Engine {
@@ -94,65 +78,25 @@ impl Engine {
             let states = replay::states(&tx, &name, &found.iter().map(|one| one.key).collect::<Vec<_>>()).await?;
             let found: Vec<_> =
                 found.into_iter().zip(states).filter(|(_, states)| !never_owed || states.is_empty()).collect();
-            let free = found.iter().filter(|(one, states)| one.ready && is_free(states, never_owed));
-            Ok((free.map(|(one, _)| one.key).collect::<Vec<_>>(), found.len(), next))
+            let matched = found.len();
+            let free = found.into_iter().filter(|(one, states)| one.ready && is_free(states, never_owed));
+            Ok((free.map(|(one, _)| one).collect::<Vec<_>>(), matched, next))
         });
-        let (keys, matched, next) = read.await?;
-        let count = match keys.first() {
-            Some(first) if !pass.dry_run => {
-                let seqs = keys.iter().map(|key| key.0.abs()).collect();
-                let owed =
-                    if first.is_fact() { self.facts_to_owe(seqs).await? } else { self.events_to_owe(seqs).await? };
-                self.owe_again(destination, owed, origin, never_owed).await?
-            }
-            _ => keys.len(),
+        let (mut free, matched, next) = read.await?;
+        free.sort_by_key(|one| (one.happened, one.key.0.abs()));
+        let count = if pass.dry_run || free.is_empty() {
+            free.len()
+        } else {
+            self.owe_again(destination, free, origin, never_owed).await?
         };
         Ok(Progress::new(matched, count, next))
-    }
-
-    /// Reads each event again for its lane and its place, and puts them in the order in which they happened.
-    async fn events_to_owe(&self, seqs: Vec<i64>) -> Result<Vec<Owed>, StoreError> {
-        let store = &self.inner.store;
-        let stored = store.transact(Access::Read, async move |tx| messages::events(&tx, &seqs).await).await?;
-        let (mut small, mut owed) = (Vec::new(), Vec::new());
-        let read = |events: Vec<Unapplied>| {
-            let settings = self.settings();
-            compute(move || events.into_iter().map(|event| Owed::event(event, &settings.rules)).collect::<Vec<_>>())
-        };
-        for mut event in stored.into_iter().filter(|one| one.has_body).map(|one| one.event) {
-            if event.packed.is_some() {
-                small.push(event);
-            } else {
-                event.packed = store.packed_body(MessageKey::event(event.seq)).await?;
-                owed.extend(read(vec![event]).await?);
-            }
-        }
-        owed.extend(read(small).await?);
-        owed.sort_by_key(|(created, one)| (*created, one.place.as_ref().map(|(_, position)| position.rank), one.key));
-        Ok(owed.into_iter().map(|(_, one)| one).collect())
-    }
-
-    async fn facts_to_owe(&self, seqs: Vec<i64>) -> Result<Vec<Owed>, StoreError> {
-        let stored = self.inner.store.transact(Access::Read, async move |tx| messages::facts(&tx, &seqs).await).await?;
-        let owed = stored.into_iter().filter_map(|stored| {
-            let fact: Fact = serde_json::from_slice(&codec::unpack(&stored.packed?).ok()?).ok()?;
-            let place = fact.revision().map(|(topic, rank)| (topic, Position { rank, link: Vec::new() }));
-            Some(Owed {
-                key: stored.key,
-                lane: fact.lane().to_owned(),
-                source: fact.source,
-                account: fact.account,
-                place,
-            })
-        });
-        compute(move || owed.collect()).await
     }
 
     /// Makes the deliveries that nobody else has made meanwhile, and counts them.
     async fn owe_again(
         &self,
         destination: String,
-        owed: Vec<Owed>,
+        messages: Vec<Candidate>,
         origin: Origin,
         never_owed: bool,
     ) -> Result<usize, StoreError> {
@@ -161,42 +105,18 @@ impl Engine {
             if filters(&tx, &name).await?.is_empty() {
                 return Ok(0);
             }
-            let states = replay::states(&tx, &name, &owed.iter().map(|one| one.key).collect::<Vec<_>>()).await?;
-            let free = owed.iter().zip(states).filter(|(_, states)| is_free(states, never_owed));
-            let filed: Vec<_> = free.map(|(one, _)| one.filed()).collect();
-            let (pairs, mut tallies) =
-                (filed.iter().map(|one| (name.as_str(), one)).collect::<Vec<_>>(), Tallies::default());
-            deliveries::owe(&tx, &pairs, origin, tx.now().await?, &mut tallies)?;
-            tallies.write(&tx).map(|()| filed.len())
+            let states = replay::states(&tx, &name, &messages.iter().map(|one| one.key).collect::<Vec<_>>()).await?;
+            let free = messages.iter().zip(states).filter(|(_, states)| is_free(states, never_owed));
+            let owed: Vec<_> =
+                free.map(|(one, _)| Owed { destination: &name, message: one.key, lane: &one.lane }).collect();
+            let mut tallies = Tallies::default();
+            deliveries::owe(&tx, &owed, origin, tx.now().await?, &mut tallies)?;
+            tallies.write(&tx).map(|()| owed.len())
         });
         let count = write.await?;
         tracing::info!(destination, count, "deliveries replayed");
         self.wake(&destination);
         Ok(count)
-    }
-}
-
-impl Owed {
-    /// With the second in which Stripe made it.
-    fn event(event: Unapplied, rules: &Rules) -> (i64, Self) {
-        let (lane, place) = match events::read(&event, rules) {
-            Some(reading) => (reading.lane, reading.object.map(|object| (object, reading.position))),
-            None => (event.envelope.id, None),
-        };
-        let (key, source, account) = (MessageKey::event(event.seq), event.source, event.envelope.account);
-        (event.envelope.created, Self { key, source, account, lane, place })
-    }
-
-    fn filed(&self) -> Filed<'_> {
-        let place = self.place.as_ref().map(|(object, position)| (object.as_str(), position));
-        Filed {
-            key: self.key,
-            source: &self.source,
-            account: self.account.as_deref(),
-            lane: &self.lane,
-            place,
-            terms: &[],
-        }
     }
 }
 

@@ -108,7 +108,7 @@ async fn insert_at_once(tx: &Tx, arrivals: &[Arrival]) -> Result<Vec<Option<i64>
 impl Arrival {
     fn columns(&self, now: Millis) -> [Param<'_>; 10] {
         let Envelope { id, kind, created, thin, account, context, api_version, .. } = &self.envelope;
-        let account = account.as_deref().unwrap_or_default();
+        let [account, context] = [account, context].map(|text| text.as_deref().unwrap_or_default());
         params![id, &self.source, account, kind, *created, now, *thin, context, api_version, self.reach as i64]
     }
 }

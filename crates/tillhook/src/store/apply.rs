@@ -1,12 +1,8 @@
 //! The rows that apply reads and writes, other than the ledger's own.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 
-use tillhook_core::{
-    envelope::Envelope,
-    fact::Fact,
-    ledger::{Key, Position},
-};
+use tillhook_core::{envelope::Envelope, fact::Fact, ledger::Key};
 
 use super::{
     MessageKey, Store, StoreError,
@@ -109,7 +105,7 @@ impl Store {
 async fn oldest_unapplied(tx: &Tx, after: i64, batch: usize) -> Result<(Vec<Unapplied>, bool), StoreError> {
     let sql =
         "SELECT seq, source, received_at, reach, (SELECT body FROM bodies WHERE event = next AND length(body) <= ?1),
-                   id, kind, thin, created, nullif(account, ''), context, api_version
+                   id, kind, thin, created, nullif(account, ''), nullif(context, ''), api_version
                FROM (SELECT event AS next FROM unapplied WHERE event > ?3 ORDER BY event LIMIT ?2) AS batch
                JOIN events ON seq = next ORDER BY next";
     let mut events: Vec<Unapplied> = tx.query(sql, &params![SMALL_BODY_BYTES, batch, after]).await?;
@@ -159,45 +155,17 @@ pub(crate) async fn record_facts(
             fact.account.as_deref().unwrap_or_default(),
             fact.kind(),
             fact.object(),
+            Some(fact.lane()).filter(|lane| *lane != fact.object()),
+            fact.revision().map(|(_, number)| number),
             now,
             body
         ]
     });
-    let sql = "INSERT INTO facts (id, source, account, kind, object, recorded_at, body)
-               VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT DO NOTHING RETURNING id, seq";
-    let recorded = tx.query_each::<(String, i64), 7>(sql, rows.collect::<Vec<_>>()).await?;
+    let sql = "INSERT INTO facts (id, source, account, kind, object, lane, revision, recorded_at, body)
+               VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9) ON CONFLICT DO NOTHING RETURNING id, seq";
+    let recorded = tx.query_each::<(String, i64), 9>(sql, rows.collect::<Vec<_>>()).await?;
     let mut seqs: HashMap<_, _> = recorded.into_iter().collect();
     Ok(facts.into_iter().filter_map(|fact| Some((MessageKey::fact(seqs.remove(&fact.id)?), fact))).collect())
-}
-
-/// An event or a fact, with everything that leads to it.
-pub(crate) struct Filed<'a> {
-    pub key: MessageKey,
-    pub source: &'a str,
-    pub account: Option<&'a str>,
-    pub lane: &'a str,
-    /// The object or topic whose state it tells, and how late a state that is.
-    pub place: Option<(&'a str, &'a Position)>,
-    pub terms: &'a [String],
-}
-
-/// Enters messages in `history` and `mentions`.
-pub(crate) fn file(tx: &Tx, messages: &[Filed<'_>]) -> Result<(), StoreError> {
-    tx.execute_each(
-        "INSERT INTO history (object, source, account, rank, message, link) VALUES (?1, ?2, ?3, ?4, ?5, ?6)",
-        messages.iter().filter_map(|one| {
-            let (object, position) = one.place?;
-            Some(params![object, one.source, one.account.unwrap_or_default(), position.rank, one.key.0, &position.link])
-        }),
-    )?;
-    let mentions = messages.iter().flat_map(|one| {
-        let terms = one.terms.iter().map(String::as_str).chain([one.lane]);
-        terms.filter(|term| one.place.is_none_or(|(object, _)| object != *term)).map(|term| (term, one.key.0))
-    });
-    tx.execute_each(
-        "INSERT INTO mentions (term, message) VALUES (?1, ?2)",
-        mentions.collect::<BTreeSet<_>>().into_iter().map(|(term, message)| params![term, message]),
-    )
 }
 
 /// Why an event needs a person's attention.

@@ -5,8 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    StoreError,
-    apply::Filed,
+    MessageKey, StoreError,
     driver::Tx,
     tally::Tallies,
     value::{FromRow, Row, params},
@@ -62,25 +61,27 @@ pub(crate) enum Origin {
     Named = 2,
 }
 
-/// Makes a delivery for each pair of a destination and a message, due now. Needs [`super::driver::Access::Exclusive`].
+/// A message that a destination is to get.
+pub(crate) struct Owed<'a> {
+    pub destination: &'a str,
+    pub message: MessageKey,
+    pub lane: &'a str,
+}
+
+/// Makes deliveries, due now. Needs [`super::driver::Access::Exclusive`].
 pub(crate) fn owe<'a>(
     tx: &Tx,
-    owed: &[(&'a str, &Filed<'_>)],
+    owed: &[Owed<'a>],
     origin: Origin,
     now: Millis,
     tallies: &mut Tallies<'a>,
 ) -> Result<(), StoreError> {
     tx.execute_each(
-        "INSERT INTO deliveries (destination, lane, message, object, rank, link, origin, owed_at, due_at)
-         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?8)",
-        owed.iter().map(|&(destination, message)| {
-            let (object, position) = message.place.unzip();
-            let (rank, link) = position.map_or((0, &[][..]), |position| (position.rank, &position.link));
-            params![destination, message.lane, message.key.0, object, rank, link, origin as i64, now]
-        }),
+        "INSERT INTO deliveries (destination, lane, message, origin, owed_at, due_at) VALUES (?1, ?2, ?3, ?4, ?5, ?5)",
+        owed.iter().map(|one| params![one.destination, one.lane, one.message.0, origin as i64, now]),
     )?;
-    owed.iter().for_each(|&(destination, _)| tallies.add(DeliveryState::Waiting.as_str(), destination, 1));
-    queue_lanes(tx, owed.iter().map(|&(destination, message)| (destination, message.lane)).collect(), now)
+    owed.iter().for_each(|one| tallies.add(DeliveryState::Waiting.as_str(), one.destination, 1));
+    queue_lanes(tx, owed.iter().map(|one| (one.destination, one.lane)).collect(), now)
 }
 
 /// Makes lanes due now, and locks them in key order. A leased lane finds its new work when it is settled.

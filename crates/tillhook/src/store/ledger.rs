@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use tillhook_core::ledger::{Key, Ledger, Missing, Row, Scope};
 
 use super::{
-    Store, StoreError,
+    Store, StoreError, codec,
     driver::{Access, Tx},
     value::{Param, params},
 };
@@ -42,8 +42,8 @@ impl Books {
         let sql = "SELECT seq, state FROM ledger WHERE id = ?1 AND kind = ?2 AND source = ?3 AND account = ?4";
         let found: Vec<Vec<(i64, Vec<u8>)>> = tx.select_each(sql, runs.collect::<Vec<_>>()).await?;
         for ((book, key), rows) in wanted.into_iter().zip(&found) {
-            let (seq, state) = rows.first().map(|(seq, state)| (*seq, state.as_slice())).unzip();
-            self.get(book).load(key.clone(), state).map_err(StoreError::data)?;
+            let (seq, state) = rows.first().map(|(seq, state)| (*seq, codec::unpack_state(state))).unzip();
+            self.get(book).load(key.clone(), state.as_deref()).map_err(StoreError::data)?;
             self.loaded[book].insert(key, seq);
         }
         Ok(!found.is_empty())
@@ -73,7 +73,10 @@ impl Books {
     pub fn save(self, tx: &Tx) -> Result<(), StoreError> {
         for (book, (scope, ledger)) in self.open.into_iter().enumerate() {
             let (source, account) = (&scope.source, scope.account.as_deref().unwrap_or_default());
-            let (rows, mut inserts, mut updates) = (ledger.into_changes(), Vec::new(), Vec::new());
+            let (mut rows, mut inserts, mut updates) = (ledger.into_changes(), Vec::new(), Vec::new());
+            for row in &mut rows {
+                row.state = codec::pack_state(&row.state)?;
+            }
             for row in &rows {
                 let [wake_at, customer, status, parent, due_by, state] = columns(row);
                 match self.loaded[book].get(&row.key).copied().flatten() {

@@ -8,6 +8,7 @@ pub(crate) mod deliveries;
 pub(crate) mod driver;
 mod error;
 pub(crate) mod exchange;
+pub(crate) mod filings;
 pub(crate) mod found;
 pub(crate) mod gauges;
 pub(crate) mod health;

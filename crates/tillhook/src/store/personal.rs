@@ -10,8 +10,9 @@ use super::{
     apply::{SMALL_BODY_BYTES, packed_body},
     codec,
     driver::Tx,
+    filings::named_by,
     query::ledger::View,
-    value::{from_columns, params},
+    value::{FromRow, Row, from_columns, params},
 };
 use crate::{DeliveryState, clock::Millis};
 
@@ -94,7 +95,7 @@ pub(crate) fn write_bodies(tx: &Tx, bodies: &[(MessageKey, Option<Vec<u8>>)]) ->
 
 pub(crate) fn drop_terms(tx: &Tx, terms: &[(String, MessageKey)]) -> Result<(), StoreError> {
     let runs = terms.iter().map(|(term, key)| params![term, key.0]);
-    tx.execute_each("DELETE FROM mentions WHERE term = ?1 AND message = ?2", runs)
+    tx.execute_each("DELETE FROM mentions WHERE term = ?1 AND event = ?2", runs)
 }
 
 /// What has been done with a message, and what is left.
@@ -166,17 +167,15 @@ pub(crate) async fn ages(tx: &Tx, shelf: Shelf, after: i64, limit: usize) -> Res
 
 /// Whether each id is named by an event after `seq`.
 pub(crate) async fn named_after(tx: &Tx, ids: Vec<&str>, seq: i64) -> Result<Vec<bool>, StoreError> {
-    let sql = "SELECT 1 FROM history WHERE object = ?1 AND message > ?2
-               UNION ALL SELECT 1 FROM mentions WHERE term = ?1 AND message > ?2 LIMIT 1";
+    let sql = format!("SELECT 1 FROM ({}) named WHERE message + 0 > ?2 LIMIT 1", named_by("?1"));
     let runs: Vec<_> = ids.into_iter().map(|id| params![id, seq]).collect();
-    Ok(tx.select_each::<bool, 2>(sql, runs).await?.iter().map(|found| !found.is_empty()).collect())
+    Ok(tx.select_each::<bool, 2>(&sql, runs).await?.iter().map(|found| !found.is_empty()).collect())
 }
 
 /// The applied events and the facts that name these ids, in any source.
 pub(crate) async fn naming(tx: &Tx, ids: &[String]) -> Result<Vec<MessageKey>, StoreError> {
-    let sql = "SELECT message FROM history WHERE object = ?1 UNION ALL SELECT message FROM mentions WHERE term = ?1";
     let runs: Vec<_> = ids.iter().map(|id| params![id]).collect();
-    Ok(tx.query_each(sql, runs).await?.into_iter().collect::<BTreeSet<_>>().into_iter().collect())
+    Ok(tx.query_each(&named_by("?1"), runs).await?.into_iter().collect::<BTreeSet<_>>().into_iter().collect())
 }
 
 pub(crate) struct LedgerRow {
@@ -189,7 +188,15 @@ pub(crate) struct LedgerRow {
     pub wake_at: Option<Millis>,
     pub state: Vec<u8>,
 }
-from_columns!(LedgerRow: seq, key, source, customer, parent, status, wake_at, state);
+
+impl FromRow for LedgerRow {
+    fn from_row(row: &mut Row) -> Result<Self, StoreError> {
+        let (seq, key, source) = row.take()?;
+        let (customer, parent, status, wake_at) = row.take()?;
+        let state = codec::unpack_state(&row.take::<Vec<u8>>()?);
+        Ok(Self { seq, key, source, customer, parent, status, wake_at, state })
+    }
+}
 
 impl LedgerRow {
     /// What the row shows by itself.
@@ -210,12 +217,20 @@ pub(crate) async fn ledger_rows(tx: &Tx, ids: &[String]) -> Result<Vec<LedgerRow
     tx.query_each(&format!("{LEDGER_ROWS} WHERE id = ?1"), runs).await
 }
 
+/// The ids of the orders, subscriptions and other rows of the customers among `ids`.
+pub(crate) async fn owned_by(tx: &Tx, source: &str, ids: &[String]) -> Result<Vec<String>, StoreError> {
+    let runs: Vec<_> = ids.iter().map(|id| params![id, source]).collect();
+    tx.query_each("SELECT id FROM ledger WHERE customer = ?1 AND source || '' = ?2", runs).await
+}
+
 pub(crate) async fn ledger_after(tx: &Tx, after: i64, limit: usize) -> Result<Vec<LedgerRow>, StoreError> {
     tx.query(&format!("{LEDGER_ROWS} WHERE seq > ?1 ORDER BY seq LIMIT ?2"), &params![after, limit]).await
 }
 
 pub(crate) fn write_states(tx: &Tx, rows: &[LedgerRow]) -> Result<(), StoreError> {
-    tx.execute_each("UPDATE ledger SET state = ?2 WHERE seq = ?1", rows.iter().map(|row| params![row.seq, &row.state]))
+    let states = rows.iter().map(|row| codec::pack_state(&row.state)).collect::<Result<Vec<_>, _>>()?;
+    let runs = rows.iter().zip(&states).map(|(row, state)| params![row.seq, state]);
+    tx.execute_each("UPDATE ledger SET state = ?2 WHERE seq = ?1", runs)
 }
 
 pub(crate) fn drop_rows(tx: &Tx, rows: &[LedgerRow]) -> Result<(), StoreError> {

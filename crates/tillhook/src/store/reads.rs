@@ -141,7 +141,7 @@ impl Store {
                     params![&source, one.account.as_deref().unwrap_or_default(), &one.question, token, now + lease]
                 }),
             )?;
-            let asker = "SELECT seq, id, kind, CASE WHEN thin = 1 THEN context END FROM events WHERE seq = ?1";
+            let asker = "SELECT seq, id, kind, CASE WHEN thin = 1 THEN nullif(context, '') END FROM events WHERE seq = ?1";
             let seqs: Vec<_> = leases.iter().map(|one| params![one.event]).collect();
             let askers: Vec<Vec<Asker>> = tx.select_each(asker, seqs).await?;
             let complete = |(one, mut asker): (_, Vec<_>)| ReadLease { asker: asker.pop(), claimed_at: now, token, ..one };

@@ -25,13 +25,12 @@ async fn buy(rig: &Rig, buyer: &Buyer) {
     rig.settle().await;
 }
 
-/// The details that are anywhere in SQLite's file or its log, free space included.
-fn in_files<'a>(rig: &Rig, buyer: &'a Buyer) -> Vec<&'a str> {
+/// How many of the byte strings are anywhere in SQLite's file or its log, free space included.
+fn in_files(rig: &Rig, sought: &[Vec<u8>]) -> usize {
     // Another process reads them: closing a descriptor of the file in this one would drop SQLite's locks.
     let files = [rig.database.location.clone(), format!("{}-wal", rig.database.location)];
     let bytes = std::process::Command::new("cat").args(files).output().unwrap().stdout;
-    let text = String::from_utf8_lossy(&bytes).to_ascii_lowercase();
-    buyer.details().into_iter().filter(|detail| text.contains(&detail.to_ascii_lowercase())).collect()
+    sought.iter().filter(|one| bytes.windows(one.len()).any(|window| window == *one)).count()
 }
 
 on_every_store! {
@@ -164,6 +163,19 @@ on_every_store! {
         assert!(paid.len() == 3 && paid.iter().all(|call| call.json["data"]["shipping"].is_null()));
     }
 
+    async fn a_customer_who_turns_out_to_be_them_is_erased_then(backend) {
+        let (rig, buyer) = (Rig::new(backend).await, Buyer::new());
+        rig.deliver(&buyer.event("customer.subscription.created").with("metadata.userId", "other@example.com")).await;
+        let mut before = buyer.clone();
+        before.story.email = "former@example.com".into();
+        buy(&rig, &before).await;
+        assert_eq!(erase(&rig, &buyer.story.email).await.events, 0, "nothing ties the customer to the address yet");
+        rig.deliver(&buyer.event("customer.updated")).await;
+        rig.deliver(&before.event("charge.dispute.updated")).await;
+        let details = [&buyer.details()[..], &["other@example.com", "former@example.com"]].concat();
+        assert_eq!(rig.database.tables_with(&details).await, NONE);
+    }
+
     async fn a_guest_who_comes_back_days_later_gets_their_parcel(backend) {
         let (rig, guest) = (Rig::new(backend).await, Buyer::new().as_guest());
         buy(&rig, &guest).await;
@@ -198,9 +210,12 @@ async fn erasing_leaves_nothing_in_sqlite_s_file_or_log() {
     rig.database
         .execute(&format!("PRAGMA secure_delete = OFF; INSERT INTO held VALUES (0); {stale} WHERE message <> 0"))
         .await;
-    assert_eq!(in_files(&rig, &buyer), buyer.details());
+    let mut sought = rig.database.packed_with(&buyer.details());
+    assert!(sought.len() >= 3, "an event, a fact and the order");
+    sought.extend([buyer.street.clone(), buyer.story.email.to_lowercase()].map(String::into_bytes));
+    assert_eq!(in_files(&rig, &sought), sought.len());
     assert!(!erase(&rig, &buyer.story.customer).await.may_linger);
-    assert_eq!(in_files(&rig, &buyer), NONE);
+    assert_eq!(in_files(&rig, &sought), 0);
 }
 
 #[tokio::test]

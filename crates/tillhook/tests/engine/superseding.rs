@@ -79,4 +79,18 @@ on_every_store! {
         assert_eq!(rig.shop.accepted()[0].json["data"]["active"], false);
         assert_eq!(rig.counts("shop").await, [0, 2, 0, 2]);
     }
+
+    async fn a_fact_replaces_only_those_of_its_own_account_and_kind(backend) {
+        let rig = Rig::with(backend, |settings| settings.destinations[1].filter.accounts = vec!["*".to_owned()]).await;
+        let mut story = Story::fresh();
+        story.payment_intent.clone_from(&story.customer);
+        let pending = story.sample("checkout.session.completed").unwrap().with("payment_status", "unpaid");
+        rig.engine.pause("shop").await.unwrap();
+        rig.deliver(&pending).await;
+        rig.deliver(&story.sample("customer.subscription.created").unwrap().with("status", "active")).await;
+        rig.deliver(&story.sample("checkout.session.completed").unwrap().with_fresh_id().set("account", "acct_1")).await;
+        rig.engine.resume("shop").await.unwrap();
+        rig.settle().await;
+        assert_eq!(rig.shop.accepted_kinds(), ["order.pending", "access.changed", "order.paid"]);
+    }
 }

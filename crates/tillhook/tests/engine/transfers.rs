@@ -29,7 +29,7 @@ async fn stopped_store() -> (Database, Vec<Sample>) {
     rig.database
         .execute(
             "WITH RECURSIVE n(i) AS (VALUES (1) UNION ALL SELECT i + 1 FROM n WHERE i < 4500)
-                          INSERT INTO mentions SELECT 'term' || (i % 7), -i FROM n",
+                          INSERT INTO mentions (term, event) SELECT 'term' || (i % 7), -i FROM n",
         )
         .await;
     back_up(&rig.database, &file.location, false).await.unwrap();

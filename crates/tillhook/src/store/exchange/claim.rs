@@ -12,7 +12,7 @@ use crate::{
         MessageKey, StoreError,
         apply::SMALL_BODY_BYTES,
         driver::Tx,
-        value::{FromRow, Row, from_columns, params},
+        value::{FromRow, Param, Row, from_columns, params},
     },
 };
 
@@ -59,6 +59,7 @@ pub(crate) struct Lease {
 pub(crate) struct Delivery {
     pub id: i64,
     pub message: MessageKey,
+    /// The object whose state it tells, if a later state could replace that.
     pub object: Option<String>,
     pub position: Position,
     pub attempts: u32,
@@ -71,7 +72,7 @@ pub(crate) struct Delivery {
     pub about: About,
     /// Its packed body, if that is small.
     pub packed: Option<Vec<u8>>,
-    /// The latest known states of its object, none of them certainly older than its own.
+    /// The latest known states of its object.
     pub peers: Vec<Position>,
 }
 
@@ -168,12 +169,13 @@ async fn due_deliveries(
     lanes: &[(String, u32)],
     now: Millis,
 ) -> Result<Vec<Vec<Delivery>>, StoreError> {
-    let sql = "SELECT d.id, d.message, d.object, d.rank, d.link, d.attempts, d.tries, d.owed_at, d.tried_at, d.status,
+    let sql = "SELECT d.id, d.message, CASE WHEN f.revision IS NULL THEN x.object ELSE f.object END,
+                   coalesce(x.rank, f.revision, 0), x.link, d.attempts, d.tries, d.owed_at, d.tried_at, d.status,
                    d.origin = 2, coalesce(e.id, f.id), coalesce(e.kind, f.kind), coalesce(e.source, f.source),
                    coalesce(e.account, f.account), coalesce(e.created, 0), coalesce(e.thin, 0),
                    CASE WHEN d.message > 0 THEN (SELECT body FROM bodies WHERE event = d.message AND length(body) <= ?4)
                        WHEN length(f.body) <= ?4 THEN f.body END
-               FROM deliveries d LEFT JOIN events e ON e.seq = d.message
+               FROM deliveries d LEFT JOIN events e ON e.seq = d.message LEFT JOIN filings x ON x.event = d.message
                    LEFT JOIN facts f ON d.message < 0 AND f.seq = -d.message
                WHERE d.destination = ?1 AND d.lane = ?2 AND d.state = 'waiting' AND d.due_at <= ?3
                ORDER BY d.due_at, d.id LIMIT ?5";
@@ -184,11 +186,24 @@ async fn due_deliveries(
 
 /// For each delivery, in the order of the leases.
 async fn peers(tx: &Tx, leases: &[Lease]) -> Result<Vec<Vec<Position>>, StoreError> {
-    let sql = "SELECT rank, link FROM history WHERE object = ?1 AND source = ?2 AND account = ?3 AND rank >= ?4
-               ORDER BY rank DESC LIMIT ?5";
-    let runs = leases.iter().flat_map(|lease| &lease.deliveries);
-    let runs = runs.map(|one| params![&one.object, &one.about.source, &one.about.account, one.position.rank, PEERS]);
-    tx.select_each(sql, runs.collect::<Vec<_>>()).await
+    const OF_EVENT: &str = "SELECT rank, link FROM filings
+        WHERE object = ?1 AND source = ?2 AND account = ?3 AND rank >= ?4 ORDER BY rank DESC LIMIT ?5";
+    // Revisions grow with `seq`, and a type begins with the kind of its object. With `=` PostgreSQL may walk the
+    // primary key instead.
+    const OF_FACT: &str = "SELECT revision, NULL FROM facts WHERE object BETWEEN ?1 AND ?1 AND source = ?2
+        AND account = ?3 AND revision IS NOT NULL AND substr(kind, 1, 5) = substr(?4, 1, 5)
+        ORDER BY object DESC, seq DESC LIMIT ?5";
+    let deliveries = || leases.iter().flat_map(|lease| &lease.deliveries);
+    let runs = |facts| {
+        let runs = deliveries().filter(|one| one.message.is_fact() == facts).map(|one| {
+            let like = if facts { Param::from(&one.about.kind) } else { Param::from(one.position.rank) };
+            params![&one.object, &one.about.source, &one.about.account, like, PEERS]
+        });
+        runs.collect::<Vec<_>>()
+    };
+    let (events, facts) = try_join(tx.select_each(OF_EVENT, runs(false)), tx.select_each(OF_FACT, runs(true))).await?;
+    let mut found = [events.into_iter(), facts.into_iter()];
+    Ok(deliveries().filter_map(|one| found[usize::from(one.message.is_fact())].next()).collect())
 }
 
 /// Each mark that bears on a lease, with the lease's index and the topic.

@@ -27,7 +27,7 @@ from_columns!(Mark: event, position);
 
 impl FromRow for Position {
     fn from_row(row: &mut Row) -> Result<Self, StoreError> {
-        Ok(Self { rank: row.take()?, link: row.take()? })
+        Ok(Self { rank: row.take()?, link: row.take::<Option<_>>()?.unwrap_or_default() })
     }
 }
 

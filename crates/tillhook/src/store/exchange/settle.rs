@@ -92,7 +92,8 @@ fn write_results(tx: &Tx, settled: &[&Settled], now: Millis) -> Result<(), Store
                 one.wait.map(|wait| now + wait),
                 attempt.filter(|it| it.succeeded).map(|it| it.reply.as_str()).or(one.note),
                 attempt.map(|it| it.started_at + it.took),
-                attempt.map(|it| it.took),
+                // The clock may have been set meanwhile.
+                attempt.map(|it| it.took.clamp(0, i32::MAX.into())),
                 attempt.and_then(|it| it.status)
             ]
         }),

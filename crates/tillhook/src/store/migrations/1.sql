@@ -1,5 +1,6 @@
 -- Written for SQLite; the PostgreSQL driver renames the types. Times are Unix milliseconds, except Stripe's `created`.
--- An `account` of '' is the source's own.
+-- An `account` of '' is the source's own. In the tables that grow with every event, the widest numbers come first and
+-- text last, so that PostgreSQL pads nothing.
 
 CREATE TABLE sources (
     name TEXT PRIMARY KEY,
@@ -34,19 +35,20 @@ CREATE TABLE filters (
 
 CREATE TABLE events (
     seq INTEGER PRIMARY KEY,
+    created INTEGER NOT NULL,
+    received_at INTEGER NOT NULL,
+    thin SMALLINT NOT NULL,
+    -- What it may cause: see `Reach`.
+    reach SMALLINT NOT NULL,
+    -- Whether it came by sync rather than by webhook.
+    recovered SMALLINT NOT NULL DEFAULT 0,
     id TEXT NOT NULL,
     source TEXT NOT NULL,
     account TEXT NOT NULL,
     kind TEXT NOT NULL,
-    created INTEGER NOT NULL,
-    received_at INTEGER NOT NULL,
-    thin INTEGER NOT NULL,
-    context TEXT,
+    -- '' for none, since a null would cost PostgreSQL eight bytes.
+    context TEXT NOT NULL DEFAULT '',
     api_version TEXT,
-    -- What it may cause: see `Reach`.
-    reach INTEGER NOT NULL,
-    -- Whether it came by sync rather than by webhook.
-    recovered INTEGER NOT NULL DEFAULT 0,
     -- Stripe's duplicates end here.
     UNIQUE (id, source)
 );
@@ -113,38 +115,36 @@ CREATE TABLE flags (
     PRIMARY KEY (event, code)
 ) WITHOUT ROWID;
 
--- Each object's events, and each changing thing's facts, in the order of their states.
-CREATE TABLE history (
-    object TEXT NOT NULL,
+-- What apply found each event to be about.
+CREATE TABLE filings (
+    event INTEGER PRIMARY KEY,
+    -- With `link`, its place among its object's events: see `Position`.
+    rank INTEGER NOT NULL,
+    link BLOB NOT NULL,
     source TEXT NOT NULL,
     account TEXT NOT NULL,
-    rank INTEGER NOT NULL,
-    -- An event's seq, or a fact's negated.
-    message INTEGER NOT NULL,
-    link BLOB NOT NULL,
-    PRIMARY KEY (object, source, account, rank, message)
-) WITHOUT ROWID;
+    object TEXT,
+    -- Null where the lane is the object's own.
+    lane TEXT
+);
+CREATE INDEX filings_by_object ON filings (object, rank) WHERE object IS NOT NULL;
+CREATE INDEX filings_by_lane ON filings (lane, event) WHERE lane IS NOT NULL;
 
--- What else leads to an event or a fact: its lane, a reference, an e-mail address.
-CREATE TABLE mentions (
-    term TEXT NOT NULL,
-    -- An event's seq, or a fact's negated.
-    message INTEGER NOT NULL,
-    PRIMARY KEY (term, message)
-) WITHOUT ROWID;
+-- What else leads to an event: its payment, a reference, an e-mail address.
+CREATE TABLE mentions (event INTEGER NOT NULL, term TEXT NOT NULL, PRIMARY KEY (term, event)) WITHOUT ROWID;
 
 CREATE TABLE ledger (
     seq INTEGER PRIMARY KEY,
+    wake_at INTEGER,
+    due_by INTEGER,
     id TEXT NOT NULL,
     kind TEXT NOT NULL,
     source TEXT NOT NULL,
     account TEXT NOT NULL,
-    wake_at INTEGER,
     customer TEXT,
     -- Set on the rows that lists show.
     status TEXT,
     parent TEXT,
-    due_by INTEGER,
     state BLOB NOT NULL,
     UNIQUE (id, kind, source, account)
 );
@@ -154,40 +154,43 @@ CREATE INDEX ledger_by_status ON ledger (kind, status, seq) WHERE status IS NOT 
 
 CREATE TABLE facts (
     seq INTEGER PRIMARY KEY,
+    recorded_at INTEGER NOT NULL,
+    -- Set if a later fact can replace it.
+    revision INTEGER,
     -- Derived from the business key, so this is what records a fact once.
     id TEXT NOT NULL UNIQUE,
     source TEXT NOT NULL,
     account TEXT NOT NULL,
     kind TEXT NOT NULL,
     object TEXT NOT NULL,
-    recorded_at INTEGER NOT NULL,
+    -- Null where the lane is the object's own.
+    lane TEXT,
     body BLOB
 );
+CREATE INDEX facts_by_object ON facts (object, seq);
+CREATE INDEX facts_by_lane ON facts (lane, seq) WHERE lane IS NOT NULL;
 
 CREATE TABLE deliveries (
     id INTEGER PRIMARY KEY,
-    destination TEXT NOT NULL,
-    lane TEXT NOT NULL,
     -- An event's seq, or a fact's negated.
     message INTEGER NOT NULL,
-    -- Its place in `history`, if it has one.
-    object TEXT,
-    rank INTEGER NOT NULL,
-    link BLOB NOT NULL,
-    -- See `Origin`.
-    origin INTEGER NOT NULL DEFAULT 0,
-    state TEXT NOT NULL DEFAULT 'waiting',
-    -- The attempts that count towards the limit; `tries` also has those that an outage excused.
-    attempts INTEGER NOT NULL DEFAULT 0,
-    tries INTEGER NOT NULL DEFAULT 0,
     -- When it was recorded, or last retried by a person.
     owed_at INTEGER NOT NULL,
     -- When it is due, or else when it was finished.
     due_at INTEGER NOT NULL,
-    -- When the last attempt ended, how long it took, and the status code that came with it.
+    -- When the last attempt ended, and how long it took.
     tried_at INTEGER,
-    took_ms INTEGER,
-    status INTEGER,
+    took_ms INT,
+    -- The attempts that count towards the limit; `tries` also has those that an outage excused.
+    attempts INT NOT NULL DEFAULT 0,
+    tries INT NOT NULL DEFAULT 0,
+    -- The last attempt's status code.
+    status SMALLINT,
+    -- See `Origin`.
+    origin SMALLINT NOT NULL DEFAULT 0,
+    destination TEXT NOT NULL,
+    lane TEXT NOT NULL,
+    state TEXT NOT NULL DEFAULT 'waiting',
     -- The start of the app's reply if it is done, or why it was skipped.
     note TEXT
 );
@@ -222,11 +225,11 @@ CREATE INDEX lanes_due ON lanes (destination, due_at) WHERE due_at IS NOT NULL;
 
 -- What a destination has accepted, as far as `skip_superseded` needs to know.
 CREATE TABLE marks (
-    topic TEXT NOT NULL,
-    destination TEXT NOT NULL,
     event INTEGER NOT NULL,
     rank INTEGER NOT NULL,
     link BLOB NOT NULL,
+    topic TEXT NOT NULL,
+    destination TEXT NOT NULL,
     PRIMARY KEY (topic, destination)
 ) WITHOUT ROWID;
 

@@ -6,7 +6,6 @@ use crate::{
         MessageKey, StoreError,
         accept::Reach,
         driver::Tx,
-        query::messages::UNAPPLIED,
         value::{from_columns, params},
     },
 };
@@ -20,17 +19,25 @@ pub(crate) struct Candidate {
     pub thin: bool,
     /// Whether it has its body, and has been applied.
     pub ready: bool,
+    /// Empty until it has been applied.
+    pub lane: String,
+    /// An event's second and its rank, which order a replay.
+    pub happened: (i64, i64),
 }
-from_columns!(Candidate: key, source, account, kind, thin, ready);
+from_columns!(Candidate: key, source, account, kind, thin, ready, lane, happened);
 
 /// The events, or the facts, with these seqs. A test event at a live source is never among them.
 pub(crate) async fn candidates(tx: &Tx, seqs: &[i64], facts: bool) -> Result<Vec<Candidate>, StoreError> {
     let sql = if facts {
-        "SELECT -seq, source, nullif(account, ''), kind, 0, body IS NOT NULL FROM facts WHERE seq = ?1".to_owned()
+        "SELECT -seq, source, nullif(account, ''), kind, 0, body IS NOT NULL, coalesce(lane, object), 0, 0
+         FROM facts WHERE seq = ?1"
+            .to_owned()
     } else {
         format!(
-            "SELECT seq, source, nullif(account, ''), kind, thin, (SELECT 1 FROM bodies WHERE event = seq) IS NOT NULL
-                 AND (SELECT 1 FROM ({UNAPPLIED}) u WHERE message = seq) IS NULL FROM events WHERE seq = ?1 AND reach <> {}",
+            "SELECT seq, e.source, nullif(e.account, ''), kind, thin,
+                 x.event IS NOT NULL AND (SELECT 1 FROM bodies b WHERE b.event = seq) IS NOT NULL,
+                 coalesce(lane, object, ''), created, coalesce(rank, 0)
+             FROM events e LEFT JOIN filings x ON x.event = seq WHERE seq = ?1 AND reach <> {}",
             Reach::Nothing as i64
         )
     };

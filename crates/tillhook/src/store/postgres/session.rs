@@ -199,6 +199,7 @@ fn value(row: &tokio_postgres::Row, column: usize) -> Result<Value, StoreError> 
     let value = match *row.columns()[column].type_() {
         Type::INT8 => row.try_get::<_, Option<i64>>(column).map(|value| value.map(Value::Int)),
         Type::INT4 => row.try_get::<_, Option<i32>>(column).map(|value| value.map(|n| Value::Int(n.into()))),
+        Type::INT2 => row.try_get::<_, Option<i16>>(column).map(|value| value.map(|n| Value::Int(n.into()))),
         Type::BOOL => row.try_get::<_, Option<bool>>(column).map(|value| value.map(|b| Value::Int(b.into()))),
         Type::BYTEA => row.try_get::<_, Option<Vec<u8>>>(column).map(|value| value.map(Value::Blob)),
         _ => row.try_get::<_, Option<String>>(column).map(|value| value.map(Value::Text)),

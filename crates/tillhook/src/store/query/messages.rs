@@ -8,16 +8,15 @@ use crate::{
         MessageKey, StoreError,
         apply::Unapplied,
         driver::Tx,
+        filings,
         value::{from_columns, params},
     },
 };
 
 /// A larger packed body isn't loaded with others, which bounds a page's memory. Nearly all are under 2 KB.
 const LISTED_BODY_BYTES: usize = 64 << 10;
-/// With more mentions than this, a term is quicker to test for row by row than its messages are to fetch and sort.
+/// With more messages than this, a term is quicker to test for row by row than they are to fetch and sort.
 const MOST_SORTED: usize = 1000;
-/// What precedes an object's id in `history`, for the facts that have revisions.
-pub(super) const FACT_TOPICS: [&str; 4] = ["order:", "access:", "refund:", "dispute:"];
 
 /// The events that the ledger hasn't taken in.
 pub(crate) const UNAPPLIED: &str = "SELECT event AS message FROM unapplied UNION ALL SELECT event FROM parked";
@@ -32,7 +31,7 @@ pub(crate) async fn event_scan(tx: &Tx, filter: &EventFilter) -> Result<Scan, St
         scan.by_look_up(format!("e.id = {id}"));
     }
     if let Some(object) = filter.object.as_deref().map(|id| scan.text(id)) {
-        scan.by_messages(&format!("SELECT message FROM history WHERE object = {object}"), &EVENTS);
+        scan.by_messages(&format!("SELECT event AS message FROM filings WHERE object = {object}"), &EVENTS);
     }
     by_term(tx, &mut scan, filter.customer.as_deref(), &EVENTS).await?;
     if filter.flagged {
@@ -70,17 +69,13 @@ pub(crate) async fn fact_scan(tx: &Tx, filter: &FactFilter) -> Result<Scan, Stor
 /// Narrows a scan to the messages of an object or a lane, each once.
 pub(super) async fn by_term(tx: &Tx, scan: &mut Scan, term: Option<&str>, link: &Link) -> Result<(), StoreError> {
     let Some(term) = term else { return Ok(()) };
-    let sql = "SELECT 1 FROM mentions WHERE term = ?1 ORDER BY message LIMIT 1 OFFSET ?2";
-    let is_common = tx.first::<i64>(sql, &params![term, MOST_SORTED]).await?.is_some();
-    let topics = FACT_TOPICS.map(|topic| scan.text(&format!("{topic}{term}"))).join(", ");
+    let sql = format!("SELECT 1 FROM ({}) named LIMIT 1 OFFSET ?2", filings::named_by("?1"));
+    let is_common = tx.first::<i64>(&sql, &params![term, MOST_SORTED]).await?.is_some();
     let term = scan.text(term);
-    let own = format!("SELECT message FROM history WHERE object IN ({term}, {topics})");
-    let mention = |message| format!("(SELECT 1 FROM mentions m WHERE m.term = {term} AND m.message = {message})");
     if is_common {
-        scan.test(format!("({} = 1 OR {} IN ({own}))", mention(link.message), link.message));
+        scan.test(filings::names(&term, link.message));
     } else {
-        let mentions = format!("SELECT message FROM mentions WHERE term = {term}");
-        scan.by_messages(&format!("{mentions} UNION ALL {own} AND {} IS NULL", mention("history.message")), link);
+        scan.by_messages(&filings::named_by(&term), link);
     }
     Ok(())
 }
@@ -99,7 +94,7 @@ pub(crate) struct StoredEvent {
 pub(crate) async fn events(tx: &Tx, seqs: &[i64]) -> Result<Vec<StoredEvent>, StoreError> {
     let sql = format!(
         "SELECT seq, source, received_at, reach, CASE WHEN length(body) <= ?2 THEN body END,
-                   id, kind, thin, created, nullif(account, ''), context, api_version,
+                   id, kind, thin, created, nullif(account, ''), nullif(context, ''), api_version,
                    b.event IS NOT NULL, (SELECT 1 FROM ({UNAPPLIED}) u WHERE message = seq) IS NULL, recovered
                FROM events LEFT JOIN bodies b ON b.event = seq WHERE seq = ?1"
     );

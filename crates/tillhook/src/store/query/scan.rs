@@ -236,7 +236,7 @@ impl Scan {
     }
 }
 
-/// How a table's rows are tied to the messages that `history` and `mentions` name.
+/// How a table's rows are tied to the messages that a term leads to.
 pub(crate) struct Link {
     pub message: &'static str,
     pub join: &'static str,

@@ -2,7 +2,7 @@
 
 use tillhook_core::ledger::{Key, Kind, Ledger, Missing};
 
-use super::{ledger, messages::FACT_TOPICS};
+use super::ledger;
 use crate::{
     query::{LedgerEntry, LedgerObject},
     store::{MessageKey, StoreError, driver::Tx, value::params},
@@ -13,17 +13,16 @@ const OBJECTS_PER_KIND: usize = 10;
 
 /// The newest `limit` events and facts of each kind of lead, for each term.
 pub(crate) async fn messages(tx: &Tx, terms: &[String], limit: usize) -> Result<Vec<MessageKey>, StoreError> {
-    const HISTORY: &str =
-        "SELECT message FROM history WHERE object = ?1 ORDER BY source DESC, account DESC, rank DESC LIMIT ?2";
-    let topics: Vec<_> = terms.iter().flat_map(|term| FACT_TOPICS.map(|topic| format!("{topic}{term}"))).collect();
     let mut found = Vec::new();
-    for (sql, terms) in [
-        ("SELECT seq FROM events WHERE id = ?1 LIMIT ?2", terms),
-        ("SELECT -seq FROM facts WHERE id = ?1 LIMIT ?2", terms),
-        (HISTORY, terms),
-        (HISTORY, &topics),
-        ("SELECT message FROM mentions WHERE term = ?1 AND message > 0 ORDER BY message DESC LIMIT ?2", terms),
-        ("SELECT message FROM mentions WHERE term = ?1 AND message < 0 ORDER BY message LIMIT ?2", terms),
+    // With `=` and an order by the primary key, PostgreSQL may walk that instead.
+    for sql in [
+        "SELECT seq FROM events WHERE id = ?1 LIMIT ?2",
+        "SELECT -seq FROM facts WHERE id = ?1 LIMIT ?2",
+        "SELECT event FROM filings WHERE object = ?1 ORDER BY rank DESC LIMIT ?2",
+        "SELECT event FROM filings WHERE lane BETWEEN ?1 AND ?1 ORDER BY lane DESC, event DESC LIMIT ?2",
+        "SELECT event FROM mentions WHERE term = ?1 ORDER BY event DESC LIMIT ?2",
+        "SELECT -seq FROM facts WHERE object BETWEEN ?1 AND ?1 ORDER BY object DESC, seq DESC LIMIT ?2",
+        "SELECT -seq FROM facts WHERE lane BETWEEN ?1 AND ?1 ORDER BY lane DESC, seq DESC LIMIT ?2",
     ] {
         let runs: Vec<_> = terms.iter().map(|term| params![term, limit]).collect();
         found.extend(tx.select_each::<MessageKey, 2>(sql, runs).await?.into_iter().flatten());

@@ -20,8 +20,8 @@ async fn with_one_dead(backend: Backend) -> Api {
 /// Adds dead copies of delivery 1, in seven lanes.
 async fn multiply(api: &Api, copies: usize) {
     let sql = format!(
-        "{} INSERT INTO deliveries (destination, lane, message, rank, link, state, owed_at, due_at)
-         SELECT destination, 'lane_' || (n % 7), message, rank, link, 'dead', owed_at, due_at FROM numbers, deliveries WHERE id = 1;
+        "{} INSERT INTO deliveries (destination, lane, message, state, owed_at, due_at)
+         SELECT destination, 'lane_' || (n % 7), message, 'dead', owed_at, due_at FROM numbers, deliveries WHERE id = 1;
          INSERT INTO tallies (name, subject, shard, total) VALUES ('dead', 'app', 99, {copies})",
         numbers(copies)
     );
@@ -82,8 +82,8 @@ on_every_store! {
             // A second delivery keeps the lane, and so its token, in the store.
             api.ok("POST /v1/destinations/app/pause").await;
             api.database.execute(
-                "INSERT INTO deliveries (destination, lane, message, rank, link, owed_at, due_at)
-                 SELECT destination, lane, message, rank, link, owed_at, due_at FROM deliveries;
+                "INSERT INTO deliveries (destination, lane, message, owed_at, due_at)
+                 SELECT destination, lane, message, owed_at, due_at FROM deliveries;
                  INSERT INTO tallies (name, subject, shard, total) VALUES ('waiting', 'app', 99, 1)",
             ).await;
             api.clock.advance(seconds(60));

@@ -40,6 +40,18 @@ on_every_store! {
         assert_eq!(access, [true, false, false]);
     }
 
+    async fn a_replay_goes_in_the_order_in_which_things_happened(backend) {
+        let (api, story) = (Api::new(backend).await, Story::fresh());
+        let events = [("invoice.paid", 0), ("invoice.created", 0), ("charge.updated", -1)];
+        let events = events.map(|(kind, later)| story.sample(kind).unwrap().at(story.now + later));
+        for event in &events {
+            api.deliver(event).await;
+        }
+        assert_eq!(api.operate("/v1/destinations/app/replay").await, [3, 0]);
+        api.settle().await;
+        assert_eq!(api.app.accepted_ids()[3..], [events[2].id(), events[1].id(), events[0].id()]);
+    }
+
     async fn a_new_destination_gets_what_it_takes_and_was_never_owed(backend) {
         let (api, story, app) = (Api::new(backend).await, Story::fresh(), App::start().await);
         let noise: String = std::iter::repeat_with(fastrand::alphanumeric).take(200_000).collect();

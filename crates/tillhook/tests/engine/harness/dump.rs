@@ -9,7 +9,7 @@ use super::Database;
 
 const DICTIONARY: &[u8] = include_bytes!("../../../src/store/dictionary-1.bin");
 
-/// A packed body is unpacked.
+/// A packed body or state is unpacked.
 fn text(bytes: &[u8]) -> String {
     let mut unpacker = zstd::bulk::Decompressor::with_dictionary(DICTIONARY).unwrap();
     let unpacked = bytes.strip_prefix(b"\x01").filter(|frame| frame.starts_with(b"\x28\xb5\x2f\xfd"));
@@ -30,6 +30,15 @@ impl Database {
         let holds =
             |rows: &Vec<String>| words.iter().any(|word| rows.concat().to_lowercase().contains(&word.to_lowercase()));
         self.dump().await.into_iter().filter(|(_, rows)| holds(rows)).map(|(table, _)| table).collect()
+    }
+
+    /// SQLite's bodies and states that hold any of `words`, as they are stored.
+    pub fn packed_with(&self, words: &[&str]) -> Vec<Vec<u8>> {
+        let connection = rusqlite::Connection::open(&self.location).unwrap();
+        let sql = "SELECT body FROM bodies UNION ALL SELECT body FROM facts UNION ALL SELECT state FROM ledger";
+        let mut statement = connection.prepare(sql).unwrap();
+        let packed = statement.query_map([], |row| row.get::<_, Vec<u8>>(0)).unwrap().map(Result::unwrap);
+        packed.filter(|bytes| words.iter().any(|word| text(bytes).contains(word))).collect()
     }
 
     fn dump_sqlite(&self) -> BTreeMap<String, Vec<String>> {
@@ -57,6 +66,8 @@ impl Database {
             let rows = client.query(sql, &[]).await.unwrap().into_iter().map(|row| {
                 let values = (0..row.len()).map(|at| match *row.columns()[at].type_() {
                     Type::INT8 => row.get::<_, Option<i64>>(at).map(|number| number.to_string()),
+                    Type::INT4 => row.get::<_, Option<i32>>(at).map(|number| number.to_string()),
+                    Type::INT2 => row.get::<_, Option<i16>>(at).map(|number| number.to_string()),
                     Type::BYTEA => row.get::<_, Option<&[u8]>>(at).map(text),
                     _ => row.get(at),
                 });

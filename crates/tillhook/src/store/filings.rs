@@ -1,0 +1,49 @@
+//! What leads from an id, a reference or an e-mail address to events and facts.
+
+use std::collections::BTreeSet;
+
+use tillhook_core::ledger::Reading;
+
+use super::{StoreError, accept::Reach, apply::Unapplied, driver::Tx, value::params};
+
+/// Enters applied events in `filings` and `mentions`. A fact's own row says what it is about.
+pub(crate) fn file(tx: &Tx, events: &[(&Unapplied, &Reading)]) -> Result<(), StoreError> {
+    let (mut filings, mut mentions) = (Vec::new(), BTreeSet::new());
+    for (event, Reading { object, lane, terms, position, .. }) in events {
+        // A test event at a live source must not supersede a real one.
+        let object = object.as_deref().filter(|_| event.reach != Reach::Nothing);
+        let lane = Some(lane.as_str()).filter(|lane| Some(*lane) != object);
+        let account = event.envelope.account.as_deref().unwrap_or_default();
+        filings.push(params![event.seq, position.rank, &position.link, &event.source, account, object, lane]);
+        let others = terms.iter().filter(|term| ![object, lane].contains(&Some(term)));
+        mentions.extend(others.map(|term| (term, event.seq)));
+    }
+    tx.execute_each(
+        "INSERT INTO filings (event, rank, link, source, account, object, lane) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)",
+        filings,
+    )?;
+    tx.execute_each(
+        "INSERT INTO mentions (term, event) VALUES (?1, ?2)",
+        mentions.into_iter().map(|(term, event)| params![term, event]),
+    )
+}
+
+/// A query for each `message` that the term in a place holder leads to, once.
+pub(super) fn named_by(term: &str) -> String {
+    format!(
+        "SELECT event AS message FROM filings WHERE object = {term}
+         UNION ALL SELECT event FROM filings WHERE lane = {term}
+         UNION ALL SELECT event FROM mentions WHERE term = {term}
+         UNION ALL SELECT -seq FROM facts WHERE object = {term}
+         UNION ALL SELECT -seq FROM facts WHERE lane = {term}"
+    )
+}
+
+/// A condition that holds if the term leads to one given message.
+pub(super) fn names(term: &str, message: &str) -> String {
+    format!(
+        "((SELECT object = {term} OR lane = {term} FROM filings WHERE event = {message})
+          OR (SELECT object = {term} OR lane = {term} FROM facts WHERE seq = -({message}))
+          OR (SELECT 1 FROM mentions WHERE term = {term} AND event = {message}) = 1)"
+    )
+}
