@@ -20,6 +20,8 @@ use tillhook::{EngineError, OpenError};
 const MAX_THREADS: usize = 8;
 /// How long a blocked name look-up or write may hold up the exit.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
+/// A thread keeps some of the memory that it has used until it ends, and the workers' polls would keep it alive.
+const SPARE_THREAD_LIFE: Duration = Duration::from_millis(200);
 const COLLECT_EVERY: Duration = Duration::from_secs(5);
 
 /// Most of what one thread allocates another frees, which costs the system's allocator a tenth of the server's time.
@@ -41,7 +43,11 @@ fn run() -> anyhow::Result<ExitCode> {
     tls::install();
     // One core is left for the database's writes. On two cores, a second thread here costs more in hand-overs than it adds.
     let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get() - 1).clamp(1, MAX_THREADS);
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(threads)
+        .thread_keep_alive(SPARE_THREAD_LIFE)
+        .enable_all()
+        .build()?;
     runtime.spawn(give_memory_back());
     let outcome = runtime.block_on(cli.run());
     runtime.shutdown_timeout(EXIT_TIMEOUT);
