@@ -15,7 +15,7 @@ use tokio::{
     net::TcpStream,
 };
 
-use crate::traffic::{Traffic, event_id};
+use crate::traffic::{Customer, Traffic, event_id};
 
 pub const SECRET: &str = "whsec_benchmark";
 const CONNECTIONS: usize = 64;
@@ -32,6 +32,7 @@ pub struct Load {
 }
 
 pub struct Sent {
+    pub subscribers: Vec<Customer>,
     pub began: Instant,
     pub took: Duration,
     /// At a fixed rate these count from when each event was due, so a stall can't hide the events behind it.
@@ -64,11 +65,12 @@ impl Load {
     pub async fn send(self, port: u16) -> Result<Sent> {
         let secret = SigningSecret::parse(if self.forged { "whsec_forged" } else { SECRET })?;
         let streams = try_join_all((0..self.connections).map(|_| TcpStream::connect(("127.0.0.1", port)))).await?;
-        let sent = Sent { began: Instant::now(), took: Duration::ZERO, answers: Vec::new(), due: HashMap::new() };
+        let (began, due) = (Instant::now(), HashMap::new());
+        let sent = Sent { subscribers: Vec::new(), began, took: Duration::ZERO, answers: Vec::new(), due };
         let shared = RefCell::new((self, sent, 0));
         try_join_all(streams.into_iter().map(|stream| connection(stream, &secret, &shared))).await?;
-        let sent = shared.into_inner().1;
-        Ok(Sent { took: sent.began.elapsed(), ..sent })
+        let (load, sent, _) = shared.into_inner();
+        Ok(Sent { took: began.elapsed(), subscribers: load.traffic.subscribers, ..sent })
     }
 }
 

@@ -77,10 +77,15 @@ impl Bench {
     }
 
     pub async fn start(&self, program: Program<'_>) -> Result<Server> {
+        self.start_on("store", program).await
+    }
+
+    /// Servers whose databases have different names can run side by side.
+    pub async fn start_on(&self, name: &str, program: Program<'_>) -> Result<Server> {
         let (folder, port, admin_port) = (TempDir::new()?, free_port()?, free_port()?);
         let database = match self.store {
             StoreKind::Sqlite => folder.path().join("store.db").display().to_string(),
-            StoreKind::Postgres => self.empty_postgres("store").await?,
+            StoreKind::Postgres => self.empty_postgres(name).await?,
         };
         let mut command = Command::new(std::env::current_exe()?);
         match program {
@@ -171,6 +176,14 @@ impl Server {
         let id = self.process.id().context("the server has ended")?;
         std::fs::read_to_string(format!("/proc/{id}/{file}"))
             .context("memory and processor time are read from Linux's /proc")
+    }
+
+    /// Does the vacuuming that PostgreSQL would do in the next minutes.
+    pub async fn tidy(&self) -> Result<()> {
+        if tillhook::Store::is_shared_location(&self.database) {
+            connect(&self.database).await?.batch_execute("VACUUM ANALYZE").await?;
+        }
+        Ok(())
     }
 
     /// The size of all tables and indexes, without the log.

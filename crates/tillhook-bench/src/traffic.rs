@@ -35,13 +35,26 @@ const RENEWAL: &[&str] = &[
     "payment_intent.succeeded",
     "invoice.paid",
 ];
+pub const RENEWAL_EVENTS: usize = RENEWAL.len();
 const REGRET: &[&str] = &["checkout.session.completed", "refund.created", "charge.refunded", "charge.dispute.created"];
+
+/// What the ids of a customer and of their subscription are made of.
+pub type Customer = [u8; 64];
+
+/// Whose the next journey is.
+enum Customers {
+    New,
+    One,
+    /// Each in turn, from the last.
+    Known(Vec<Customer>),
+}
 
 struct Template {
     bytes: Vec<u8>,
     /// Where each run begins, its length and its character.
     holes: Vec<(usize, usize, u8)>,
     begins_journey: bool,
+    pays_invoice: bool,
 }
 
 /// An endless stream of events with fresh ids.
@@ -50,22 +63,33 @@ pub struct Traffic {
     next: usize,
     /// The ids of the current journey: its customer's, its objects' and its session's.
     ids: [[u8; 64]; 3],
-    one_customer: bool,
+    customers: Customers,
     repeat: bool,
+    /// The new customers so far who have a subscription.
+    pub subscribers: Vec<Customer>,
 }
 
 impl Traffic {
     /// Purchases, signups, renewals, refunds and disputes, each by a new customer, in old and new API shapes.
     pub fn mixed() -> Result<Self> {
-        let mut journeys = Vec::new();
+        Self::in_each_version(&[PURCHASE, RENEWAL, SIGNUP, RENEWAL, PURCHASE, REGRET])
+    }
+
+    /// A renewal day: each of these customers' subscriptions renews.
+    pub fn renewals(subscribers: Vec<Customer>) -> Result<Self> {
+        Ok(Self { customers: Customers::Known(subscribers), ..Self::in_each_version(&[RENEWAL])? })
+    }
+
+    fn in_each_version(journeys: &[&[&str]]) -> Result<Self> {
+        let mut samples = Vec::new();
         for version in [ApiVersion::latest(), ApiVersion::basil(), ApiVersion::acacia()] {
-            for kinds in [PURCHASE, RENEWAL, SIGNUP, RENEWAL, PURCHASE, REGRET] {
+            for &kinds in journeys {
                 let story = story().api_version(version.clone());
                 let story = if kinds == SIGNUP { story.signup() } else { story };
-                journeys.push(kinds.iter().map(|kind| story.sample(kind)).collect::<Result<_, _>>()?);
+                samples.push(kinds.iter().map(|kind| story.sample(kind)).collect::<Result<_, _>>()?);
             }
         }
-        Ok(Self::of(journeys))
+        Ok(Self::of(samples))
     }
 
     /// Paid invoices of about a megabyte.
@@ -84,7 +108,7 @@ impl Traffic {
     /// Paid invoices, all of one customer, which [`is_busy_customers`] tells from other events.
     pub fn one_customer() -> Result<Self> {
         let invoice = story().sample("invoice.paid")?;
-        let mut traffic = Self { one_customer: true, ..Self::of(vec![vec![invoice]]) };
+        let mut traffic = Self { customers: Customers::One, ..Self::of(vec![vec![invoice]]) };
         traffic.templates[0].bytes[BUSY_AT] = b'\t';
         Ok(traffic)
     }
@@ -96,6 +120,7 @@ impl Traffic {
 
     fn of(journeys: Vec<Vec<Sample>>) -> Self {
         let template = |(step, sample): (usize, Sample)| {
+            let pays_invoice = sample.json()["type"] == "invoice.paid";
             let bytes = sample.set("id", format!("evt_{}", run(EVENT, 24))).body();
             let (mut holes, mut at) = (Vec::new(), 0);
             for same in bytes.chunk_by(|a, b| a == b) {
@@ -104,11 +129,12 @@ impl Traffic {
                 }
                 at += same.len();
             }
-            Template { bytes, holes, begins_journey: step == 0 }
+            Template { bytes, holes, begins_journey: step == 0, pays_invoice }
         };
         let templates =
             journeys.into_iter().flat_map(|samples| samples.into_iter().enumerate().map(template)).collect();
-        Self { templates, next: 0, ids: [id(true), id(true), id(false)], one_customer: false, repeat: false }
+        let ids = [id(true), id(true), id(false)];
+        Self { templates, next: 0, ids, customers: Customers::New, repeat: false, subscribers: Vec::new() }
     }
 
     pub fn mean_bytes(&self) -> usize {
@@ -120,7 +146,15 @@ impl Traffic {
         let at = self.next % self.templates.len();
         let template = &self.templates[at];
         if template.begins_journey && !self.repeat {
-            self.ids = [if self.one_customer { self.ids[0] } else { id(true) }, id(true), id(false)];
+            let known = match &mut self.customers {
+                Customers::New => None,
+                Customers::One => Some(self.ids[0]),
+                Customers::Known(customers) => customers.pop(),
+            };
+            self.ids = [known.unwrap_or_else(|| id(true)), id(true), id(false)];
+        }
+        if template.pays_invoice && matches!(self.customers, Customers::New) {
+            self.subscribers.push(self.ids[0]);
         }
         let mut event = id(true);
         if self.repeat {
@@ -154,6 +188,8 @@ fn story() -> Story {
     let mut story = Story::seeded(1);
     story.now = jiff::Timestamp::now().as_second();
     story.customer = format!("cus_{}", run(CUSTOMER, 14));
+    story.subscription = format!("sub_{}", run(CUSTOMER, 24));
+    story.item = format!("si_{}", run(CUSTOMER, 14));
     story.email = format!("{}@example.com", run(UNORDERED, 12));
     story.session = format!("cs_test_{}", run(UNORDERED, 58));
     for (field, prefix) in [
@@ -161,8 +197,6 @@ fn story() -> Story {
         (&mut story.charge, "ch"),
         (&mut story.refund, "re"),
         (&mut story.dispute, "dp"),
-        (&mut story.subscription, "sub"),
-        (&mut story.item, "si"),
         (&mut story.invoice, "in"),
     ] {
         *field = format!("{prefix}_{}", run(OBJECT, 24));

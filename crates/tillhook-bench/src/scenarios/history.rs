@@ -6,13 +6,17 @@ use anyhow::Result;
 use tillhook_core::ledger::Rules;
 use tokio::time::sleep;
 
-use super::{FLOOD, ROUNDS, Rates, destination, forwarding, operations::reads};
+use super::{FLOOD, Rates, destination, forwarding, operations::reads};
 use crate::{
     load::{Load, spread},
     report,
     server::{Bench, Program, Server},
     sink::Sink,
+    traffic::{RENEWAL_EVENTS, Traffic},
 };
+
+/// More than usual, since the two rates are close.
+const HISTORY_ROUNDS: usize = 5;
 
 pub async fn backlog(bench: &Bench) -> Result<()> {
     let (sink, events) = (Sink::start().await?, bench.size(1_000_000));
@@ -25,21 +29,32 @@ pub async fn backlog(bench: &Bench) -> Result<()> {
 }
 
 pub async fn history(bench: &Bench) -> Result<()> {
-    let (events, mut empty, mut full) = (bench.size(FLOOD), Vec::new(), Vec::new());
-    for _ in 0..ROUNDS {
-        let (server, sink) = forwarding(bench).await?;
-        empty.push(Rates::measure(&server, &sink, Load::mixed(events)?, 0).await?);
-    }
-    let ((server, sink), stored) = (forwarding(bench).await?, bench.size(2_000_000));
-    report(&format!("{stored} events in one flood"), Rates::measure(&server, &sink, Load::mixed(stored)?, 0).await?);
+    let (sink, mut stored) = (Sink::start().await?, bench.size(2_000_000));
+    let server = bench.start_on("history", Program::Tillhook(&destination("app", &sink, ""))).await?;
+    let mut flood = Load::mixed(stored)?.send(server.port).await?;
+    report(&format!("{stored} events in one flood"), Rates::of(&flood, &sink, 0).await?);
     until_timers_have_fired(&server).await?;
-    for round in 0..ROUNDS {
-        full.push(Rates::measure(&server, &sink, Load::mixed(events)?, stored + round * events).await?);
+    report("disk", format!("{:.0} bytes for each event", server.disk_bytes().await? / stored as f64));
+    server.tidy().await?;
+
+    // The two stores take turns, since the machine's speed drifts from minute to minute.
+    let events = bench.size(FLOOD);
+    fastrand::shuffle(&mut flood.subscribers);
+    let mut subscribers = flood.subscribers.chunks(events / RENEWAL_EVENTS);
+    for (name, renewing) in [("new customers", false), ("old customers' renewals", true)] {
+        let (mut empty, mut full) = (Vec::new(), Vec::new());
+        for _ in 0..HISTORY_ROUNDS {
+            let known = subscribers.next().unwrap_or_default();
+            let traffic = || if renewing { Traffic::renewals(known.to_vec()) } else { Traffic::mixed() };
+            let (other, its_sink) = forwarding(bench).await?;
+            empty.push(Rates::measure(&other, &its_sink, Load::of(traffic()?, events), 0).await?);
+            drop(other);
+            full.push(Rates::measure(&server, &sink, Load::of(traffic()?, events), stored).await?);
+            stored += events;
+        }
+        report(&format!("{name}, into an empty store"), Rates::median(&empty));
+        report("and into that one", Rates::median(&full).against(Rates::median(&empty)));
     }
-    report("into an empty store", Rates::median(&empty));
-    report("into that one", Rates::median(&full).against(Rates::median(&empty)));
-    let total = server.until_idle().await?["events"].as_f64().unwrap_or(f64::NAN);
-    report("disk", format!("{:.0} bytes for each event", server.disk_bytes().await? / total));
 
     // The same load without and with a reader of pages, to see whether either holds up the other.
     let steady = || Ok::<_, anyhow::Error>(Load { rate: Some(1000.0), ..Load::mixed(bench.size(10_000))? });

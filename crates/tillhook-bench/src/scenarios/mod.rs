@@ -8,7 +8,7 @@ mod throughput;
 use anyhow::Result;
 
 use crate::{
-    load::Load,
+    load::{Load, Sent},
     server::{Bench, Program, Server},
     sink::Sink,
 };
@@ -70,7 +70,10 @@ struct Rates {
 impl Rates {
     /// Sends `load`, and waits until the sink has it as well as the `before` events that it had.
     async fn measure(server: &Server, sink: &Sink, load: Load, before: usize) -> Result<Self> {
-        let sent = load.send(server.port).await?;
+        Self::of(&load.send(server.port).await?, sink, before).await
+    }
+
+    async fn of(sent: &Sent, sink: &Sink, before: usize) -> Result<Self> {
         sink.wait_for(before + sent.answers.len()).await?;
         Ok(Self { answered: sent.per_second(), delivered: sent.per_second_so_far() })
     }
