@@ -7,16 +7,24 @@ use tillhook_core::ledger::{Key, Ledger, Missing, Row, Scope};
 use super::{
     Store, StoreError, codec,
     driver::{Access, Tx},
-    value::{Param, params},
+    value::{Param, from_columns, params},
 };
+use crate::clock::Millis;
 
 /// The working sets that one transaction has open, each known by its index.
 #[derive(Default)]
 pub(crate) struct Books {
     open: Vec<(Scope, Ledger)>,
-    /// For each working set, the keys that were looked up, with the seq of the row that was found.
-    loaded: Vec<HashMap<Key, Option<i64>>>,
+    /// For each working set, the keys that were looked up, with the row that was found.
+    loaded: Vec<HashMap<Key, Option<Stored>>>,
 }
+
+/// A row's seq, and its columns that have an index.
+struct Stored {
+    seq: i64,
+    indexed: (Option<Millis>, Option<String>, Option<String>),
+}
+from_columns!(Stored: seq, indexed);
 
 impl Books {
     pub fn open(&mut self, scope: Scope) -> usize {
@@ -39,14 +47,16 @@ impl Books {
             let Scope { source, account, .. } = &self.open[*book].0;
             params![&key.id, key.kind.as_str(), source, account.as_deref().unwrap_or_default()]
         });
-        let sql = "SELECT seq, state FROM ledger WHERE id = ?1 AND kind = ?2 AND source = ?3 AND account = ?4";
-        let found: Vec<Vec<(i64, Vec<u8>)>> = tx.select_each(sql, runs.collect::<Vec<_>>()).await?;
-        for ((book, key), rows) in wanted.into_iter().zip(&found) {
-            let (seq, state) = rows.first().map(|(seq, state)| (*seq, codec::unpack_state(state))).unzip();
+        let sql = "SELECT seq, wake_at, customer, status, state FROM ledger
+                   WHERE id = ?1 AND kind = ?2 AND source = ?3 AND account = ?4";
+        let found: Vec<Vec<(Stored, Vec<u8>)>> = tx.select_each(sql, runs.collect::<Vec<_>>()).await?;
+        let any = !found.is_empty();
+        for ((book, key), mut rows) in wanted.into_iter().zip(found) {
+            let (stored, state) = rows.pop().map(|(stored, state)| (stored, codec::unpack_state(&state))).unzip();
             self.get(book).load(key.clone(), state.as_deref()).map_err(StoreError::data)?;
-            self.loaded[book].insert(key, seq);
+            self.loaded[book].insert(key, stored);
         }
-        Ok(!found.is_empty())
+        Ok(any)
     }
 
     /// Loads rows that the core has said are missing.
@@ -73,14 +83,19 @@ impl Books {
     pub fn save(self, tx: &Tx) -> Result<(), StoreError> {
         for (book, (scope, ledger)) in self.open.into_iter().enumerate() {
             let (source, account) = (&scope.source, scope.account.as_deref().unwrap_or_default());
-            let (mut rows, mut inserts, mut updates) = (ledger.into_changes(), Vec::new(), Vec::new());
+            let (mut rows, mut inserts, mut updates, mut in_place) = (ledger.into_changes(), vec![], vec![], vec![]);
             for row in &mut rows {
                 row.state = codec::pack_state(&row.state)?;
             }
             for row in &rows {
                 let [wake_at, customer, status, parent, due_by, state] = columns(row);
-                match self.loaded[book].get(&row.key).copied().flatten() {
-                    Some(seq) => updates.push([wake_at, customer, status, parent, due_by, state, seq.into()]),
+                match self.loaded[book].get(&row.key).and_then(Option::as_ref) {
+                    Some(Stored { seq, indexed: was })
+                        if params![was.0, &was.1, &was.2] == [wake_at, customer, status] =>
+                    {
+                        in_place.push([parent, due_by, state, (*seq).into()]);
+                    }
+                    Some(it) => updates.push([wake_at, customer, status, parent, due_by, state, it.seq.into()]),
                     None => {
                         let [id, kind, source, account] = params![&row.key.id, row.key.kind.as_str(), source, account];
                         inserts.push([wake_at, customer, status, parent, due_by, state, id, kind, source, account]);
@@ -97,6 +112,8 @@ impl Books {
                  WHERE seq = ?7",
                 updates,
             )?;
+            // SQLite rewrites the index entries of each column that is set, and in a large store they lie far apart.
+            tx.execute_each("UPDATE ledger SET parent = ?1, due_by = ?2, state = ?3 WHERE seq = ?4", in_place)?;
         }
         Ok(())
     }

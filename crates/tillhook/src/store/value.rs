@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::StoreError;
 
 /// A statement's argument. Even a null has a type, which PostgreSQL needs.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Param<'a> {
     Int(Option<i64>),
     Text(Option<&'a str>),
