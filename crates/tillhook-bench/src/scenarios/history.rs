@@ -50,6 +50,7 @@ pub async fn history(bench: &Bench) -> Result<()> {
             empty.push(Rates::measure(&other, &its_sink, Load::of(traffic()?, events), 0).await?);
             drop(other);
             full.push(Rates::measure(&server, &sink, Load::of(traffic()?, events), stored).await?);
+            until_timers_have_fired(&server).await?;
             stored += events;
         }
         report(&format!("{name}, into an empty store"), Rates::median(&empty));

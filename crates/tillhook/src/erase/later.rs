@@ -22,6 +22,9 @@ use crate::{
 /// the erasure: the person has come back, and their parcel needs its label.
 const RETURNS_AFTER: Millis = 86_400_000;
 
+/// Far more events and facts than a buyer has. Erasing more in one transaction would hold up everybody else's.
+const MAX_EARLIER: usize = 5000;
+
 /// Erases the batch's events that are an erased person's, and gives scrubbed work to put in their places.
 pub(crate) async fn censor(
     tx: &Tx,
@@ -88,20 +91,43 @@ async fn censor_once(
             news.append(&mut unburied);
         }
     }
-    news.extend(personal::owned_by(tx, source, &news).await?);
     news.sort_unstable();
     news.dedup();
     if !news.is_empty() {
-        personal::bury(tx, source, &news, None)?;
-        // What came before the event that gave them away. An address may be another customer's too.
-        let ids: Vec<_> = news.iter().filter(|word| !is_email(word)).cloned().collect();
-        theirs.extend(personal::naming(tx, &ids).await?);
-        erase_rows(tx, source, &ids).await?;
+        theirs.extend(look_back(tx, source, &news).await?);
     }
     theirs.sort_unstable();
     theirs.dedup();
     erase_messages(tx, source, &theirs, rules).await?;
     Ok(!news.is_empty())
+}
+
+/// Buries words that have turned out to be an erased person's, erases the rows that they lead to, and gives the messages
+/// from before the event that gave them away.
+async fn look_back(tx: &Tx, source: &str, words: &[String]) -> Result<Vec<MessageKey>, StoreError> {
+    personal::bury(tx, source, words, None)?;
+    // An address may be another customer's too.
+    let named: Vec<_> = words.iter().filter(|word| !is_email(word)).cloned().collect();
+    let (mut ids, mut messages) = (Vec::new(), Vec::new());
+    for (found, id) in personal::naming(tx, &named, MAX_EARLIER + 1).await?.into_iter().zip(named) {
+        if found.len() > MAX_EARLIER {
+            tracing::warn!(
+                source,
+                id,
+                "this is tied to an erased person, and has too many events; run `erase` with it"
+            );
+        } else {
+            messages.extend(found);
+            ids.push(id);
+        }
+    }
+    let mut owned = personal::owned_by(tx, source, &ids).await?;
+    owned.sort_unstable();
+    owned.dedup();
+    personal::bury(tx, source, &owned, None)?;
+    messages.extend(personal::naming(tx, &owned, MAX_EARLIER).await?.concat());
+    erase_rows(tx, source, &[ids, owned].concat()).await?;
+    Ok(messages)
 }
 
 /// The words to look up for a piece of work, if it is of this source.

@@ -229,8 +229,8 @@ pub(super) fn describe(
     (described, terms)
 }
 
-/// What an event is about, which only its body tells.
-pub(crate) fn read(event: &Unapplied, rules: &Rules) -> Option<Reading> {
+/// What an event is about, whether or not it has been applied.
+fn read(event: &Unapplied, rules: &Rules) -> Option<Reading> {
     let body = codec::unpack(event.packed.as_ref()?).ok()?;
     crate::apply::read(&event.envelope, &body, rules).ok()
 }

@@ -40,6 +40,9 @@ pub enum OpenError {
     /// The database was written by a later release.
     #[error("the database has format {0}, and this tillhook knows only up to {FORMAT}; upgrade tillhook")]
     Newer(i64),
+    /// One of the store's tables isn't there, as after a partial restore.
+    #[error("the database lacks the table {0}; restore a whole backup, or start on a new database")]
+    Incomplete(&'static str),
     /// The database didn't answer.
     #[error(transparent)]
     Store(#[from] StoreError),

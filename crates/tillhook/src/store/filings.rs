@@ -28,11 +28,17 @@ pub(crate) fn file(tx: &Tx, events: &[(&Unapplied, &Reading)]) -> Result<(), Sto
     )
 }
 
+/// A query for each `message` that is an event of the object in a place holder.
+pub(super) fn of_object(object: &str) -> String {
+    // Adding to `event` keeps PostgreSQL from walking the primary key for the sake of its order.
+    format!("SELECT event + 0 AS message FROM filings WHERE object = {object}")
+}
+
 /// A query for each `message` that the term in a place holder leads to, once.
 pub(super) fn named_by(term: &str) -> String {
+    let own = of_object(term);
     format!(
-        "SELECT event AS message FROM filings WHERE object = {term}
-         UNION ALL SELECT event FROM filings WHERE lane = {term}
+        "{own} UNION ALL SELECT event + 0 FROM filings WHERE lane = {term}
          UNION ALL SELECT event FROM mentions WHERE term = {term}
          UNION ALL SELECT -seq FROM facts WHERE object = {term}
          UNION ALL SELECT -seq FROM facts WHERE lane = {term}"

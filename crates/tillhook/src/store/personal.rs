@@ -1,6 +1,6 @@
 //! The rows that hold personal data, as pruning and erasing see them. Every write needs `Access::Exclusive`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use sha2::{Digest, Sha256};
 use tillhook_core::ledger::{Key, Kind, Ledger, Scope};
@@ -172,10 +172,10 @@ pub(crate) async fn named_after(tx: &Tx, ids: Vec<&str>, seq: i64) -> Result<Vec
     Ok(tx.select_each::<bool, 2>(&sql, runs).await?.iter().map(|found| !found.is_empty()).collect())
 }
 
-/// The applied events and the facts that name these ids, in any source.
-pub(crate) async fn naming(tx: &Tx, ids: &[String]) -> Result<Vec<MessageKey>, StoreError> {
-    let runs: Vec<_> = ids.iter().map(|id| params![id]).collect();
-    Ok(tx.query_each(&named_by("?1"), runs).await?.into_iter().collect::<BTreeSet<_>>().into_iter().collect())
+/// For each id, up to `limit` of the applied events and the facts that name it, in any source.
+pub(crate) async fn naming(tx: &Tx, ids: &[String], limit: usize) -> Result<Vec<Vec<MessageKey>>, StoreError> {
+    let runs: Vec<_> = ids.iter().map(|id| params![id, limit]).collect();
+    tx.select_each(&format!("{} LIMIT ?2", named_by("?1")), runs).await
 }
 
 pub(crate) struct LedgerRow {

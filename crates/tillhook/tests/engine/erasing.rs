@@ -176,6 +176,18 @@ on_every_store! {
         assert_eq!(rig.database.tables_with(&details).await, NONE);
     }
 
+    async fn a_customer_with_a_very_long_history_is_left_to_the_command(backend) {
+        let (rig, buyer) = (Rig::new(backend).await, Buyer::new());
+        rig.deliver(&buyer.event("customer.subscription.created")).await;
+        let mentions = format!("INSERT INTO mentions (term, event) SELECT '{}', 100 + n FROM numbers", buyer.story.customer);
+        rig.database.execute(&format!("{} {mentions}", crate::admin::numbers(5000))).await;
+        erase(&rig, &buyer.story.email).await;
+        rig.deliver(&buyer.event("customer.updated")).await;
+        assert_eq!(rig.database.tables_with(&[&buyer.story.email]).await, NONE);
+        assert_eq!(erase(&rig, &buyer.story.customer).await.events, 2);
+        assert_eq!(buyer.traces_in(&rig.database).await, NONE);
+    }
+
     async fn a_guest_who_comes_back_days_later_gets_their_parcel(backend) {
         let (rig, guest) = (Rig::new(backend).await, Buyer::new().as_guest());
         buy(&rig, &guest).await;

@@ -21,6 +21,13 @@ on_every_store! {
         database.execute(&format!("{schema} CREATE TABLE users (name TEXT)")).await;
         assert!(matches!(Store::open(&database.location).await, Err(OpenError::Foreign)));
     }
+
+    async fn a_database_that_lacks_a_table_is_refused(backend) {
+        let database = Database::new(backend).await;
+        drop(database.open().await);
+        database.execute("DROP TABLE lanes").await;
+        assert!(matches!(Store::open(&database.location).await, Err(OpenError::Incomplete("lanes"))));
+    }
 }
 
 #[tokio::test]

@@ -10,12 +10,13 @@ use crate::harness::{Backend, PATIENCE, Rig};
 
 const BACKLOG: usize = 3000;
 
-/// Stores events that each have a lane of their own, and then does all the work.
-async fn flood(rig: &Rig, numbers: std::ops::Range<usize>) {
+/// Stores events, and then does all the work. Each has a lane of its own, unless they are of many `accounts`.
+async fn flood(rig: &Rig, numbers: std::ops::Range<usize>, accounts: bool) {
     let sending = stream::iter(numbers).for_each_concurrent(32, async |number| {
-        let object = json!({"id": format!("prod_{number}")});
+        let object = json!({"id": format!("prod_{}", if accounts { 0 } else { number })});
+        let account = accounts.then(|| format!("acct_{number}"));
         let event = json!({"id": format!("evt_{number}"), "object": "event", "type": "product.created",
-            "created": rig.clock.now().as_second(), "livemode": false, "data": {"object": object}});
+            "created": rig.clock.now().as_second(), "livemode": false, "account": account, "data": {"object": object}});
         assert_eq!(rig.send_bytes(event.to_string().into_bytes()).await, "200 queued");
     });
     sending.await;
@@ -24,14 +25,15 @@ async fn flood(rig: &Rig, numbers: std::ops::Range<usize>) {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_backlog_after_a_quiet_spell_is_not_walked_for_each_batch() {
-    let rig = Rig::new(Backend::Postgres).await;
+    let rig = Rig::with(Backend::Postgres, |it| it.destinations[0].filter.accounts = vec!["*".to_owned()]).await;
     let (database, client) = (rig.database.clone(), rig.database.client().await);
     // Left on, it could mend the statistics halfway.
     let off = ["unapplied", "lanes"].map(|table| format!("ALTER TABLE {table} SET (autovacuum_enabled = off)"));
     database.execute(&off.join(";")).await;
-    flood(&rig, 0..100).await;
+    flood(&rig, 0..100, false).await;
     client.batch_execute("VACUUM ANALYZE").await.unwrap();
-    flood(&rig, 100..BACKLOG).await;
+    flood(&rig, 100..BACKLOG - 500, false).await;
+    flood(&rig, BACKLOG - 500..BACKLOG, true).await;
     assert_eq!(rig.counts("app").await, [0, BACKLOG as u64, 0, 0]);
 
     // A connection reports its counts when it closes.

@@ -127,7 +127,8 @@ CREATE TABLE filings (
     -- Null where the lane is the object's own.
     lane TEXT
 );
-CREATE INDEX filings_by_object ON filings (object, rank) WHERE object IS NOT NULL;
+-- Some ids, such as a capability's, are the same in every connected account.
+CREATE INDEX filings_by_object ON filings (object, account, rank) WHERE object IS NOT NULL;
 CREATE INDEX filings_by_lane ON filings (lane, event) WHERE lane IS NOT NULL;
 
 -- What else leads to an event: its payment, a reference, an e-mail address.

@@ -182,5 +182,8 @@ async fn upgrade(session: &Session) -> Result<(), OpenError> {
         session.script(concat!(include_str!("tuning.sql"), include_str!("accept.sql")).to_owned());
         session.script(format!("UPDATE format SET version = {}", migrate::FORMAT));
     }
+    let sql = "SELECT CAST(tablename AS TEXT) FROM pg_tables WHERE schemaname = 'tillhook'";
+    let tables = session.query(Statement { sql, params: Vec::new(), width: None }).await?;
+    migrate::require_tables(&tables.into_iter().map(|(_, mut row)| row.take()).collect::<Result<Vec<_>, _>>()?)?;
     Ok(session.commit().await?)
 }

@@ -31,7 +31,7 @@ pub(crate) async fn event_scan(tx: &Tx, filter: &EventFilter) -> Result<Scan, St
         scan.by_look_up(format!("e.id = {id}"));
     }
     if let Some(object) = filter.object.as_deref().map(|id| scan.text(id)) {
-        scan.by_messages(&format!("SELECT event AS message FROM filings WHERE object = {object}"), &EVENTS);
+        scan.by_messages(&filings::of_object(&object), &EVENTS);
     }
     by_term(tx, &mut scan, filter.customer.as_deref(), &EVENTS).await?;
     if filter.flagged {
@@ -70,9 +70,9 @@ pub(crate) async fn fact_scan(tx: &Tx, filter: &FactFilter) -> Result<Scan, Stor
 pub(super) async fn by_term(tx: &Tx, scan: &mut Scan, term: Option<&str>, link: &Link) -> Result<(), StoreError> {
     let Some(term) = term else { return Ok(()) };
     let sql = format!("SELECT 1 FROM ({}) named LIMIT 1 OFFSET ?2", filings::named_by("?1"));
-    let is_common = tx.first::<i64>(&sql, &params![term, MOST_SORTED]).await?.is_some();
+    let by_row = scan.is_led() || tx.first::<i64>(&sql, &params![term, MOST_SORTED]).await?.is_some();
     let term = scan.text(term);
-    if is_common {
+    if by_row {
         scan.test(filings::names(&term, link.message));
     } else {
         scan.by_messages(&filings::named_by(&term), link);

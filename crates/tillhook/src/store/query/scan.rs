@@ -92,6 +92,10 @@ impl Scan {
         }
     }
 
+    pub fn is_led(&self) -> bool {
+        self.led
+    }
+
     /// Adds an argument, and gives its place holder.
     pub fn text(&mut self, value: &str) -> String {
         self.arguments.push(Argument::Text(value.to_owned()));

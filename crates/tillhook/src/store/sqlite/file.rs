@@ -44,7 +44,13 @@ pub(super) fn open_for_writing(path: &Path) -> Result<(Connection, File), OpenEr
         .execute_batch(&format!("{DURABLE}{WRITER_PRAGMAS}"))
         .and_then(|()| upgrade(&mut connection, steps))
         .map_err(StoreError::from)?;
+    migrate::require_tables(&tables(&connection)?)?;
     Ok((connection, lock))
+}
+
+fn tables(connection: &Connection) -> Result<Vec<String>, StoreError> {
+    let mut statement = connection.prepare("SELECT name FROM sqlite_schema WHERE type = 'table'")?;
+    Ok(statement.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?)
 }
 
 pub(super) fn open_for_reading(path: &Path) -> Result<Connection, StoreError> {
