@@ -25,12 +25,12 @@ async fn buy(rig: &Rig, buyer: &Buyer) {
     rig.settle().await;
 }
 
-/// How many of the byte strings are anywhere in SQLite's file or its log, free space included.
+/// How many of the byte strings are anywhere in SQLite's file or its log, free space included, in any letter case.
 fn in_files(rig: &Rig, sought: &[Vec<u8>]) -> usize {
     // Another process reads them: closing a descriptor of the file in this one would drop SQLite's locks.
     let files = [rig.database.location.clone(), format!("{}-wal", rig.database.location)];
     let bytes = std::process::Command::new("cat").args(files).output().unwrap().stdout;
-    sought.iter().filter(|one| bytes.windows(one.len()).any(|window| window == *one)).count()
+    sought.iter().filter(|one| bytes.windows(one.len()).any(|window| window.eq_ignore_ascii_case(one))).count()
 }
 
 on_every_store! {
@@ -227,6 +227,7 @@ async fn erasing_leaves_nothing_in_sqlite_s_file_or_log() {
     sought.extend([buyer.street.clone(), buyer.story.email.to_lowercase()].map(String::into_bytes));
     assert_eq!(in_files(&rig, &sought), sought.len());
     assert!(!erase(&rig, &buyer.story.customer).await.may_linger);
+    sought.extend(buyer.details().map(Vec::from));
     assert_eq!(in_files(&rig, &sought), 0);
 }
 
