@@ -122,6 +122,7 @@ async fn look_back(tx: &Tx, source: &str, words: &[String]) -> Result<Vec<Messag
         }
     }
     let mut owned = personal::owned_by(tx, source, &ids).await?;
+    owned.retain(|id| !ids.contains(id));
     owned.sort_unstable();
     owned.dedup();
     personal::bury(tx, source, &owned, None)?;

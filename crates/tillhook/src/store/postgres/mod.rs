@@ -156,13 +156,19 @@ async fn number(session: &Session, sql: &str) -> Result<i64, StoreError> {
     rows.pop().map_or(Ok(0), |(_, mut row)| row.take())
 }
 
+async fn tables(session: &Session) -> Result<Vec<String>, StoreError> {
+    let sql = "SELECT CAST(tablename AS TEXT) FROM pg_tables WHERE schemaname = 'tillhook'";
+    let rows = session.query(Statement { sql, params: Vec::new(), width: None }).await?;
+    rows.into_iter().map(|(_, mut row)| row.take()).collect()
+}
+
 /// The schema's format, or `None` if it has no tables.
 async fn format(session: &Session) -> Result<Option<i64>, OpenError> {
-    const TABLES: &str = "SELECT count(*) FROM pg_tables WHERE schemaname = 'tillhook'";
-    if number(session, &format!("{TABLES} AND tablename = 'format'")).await? > 0 {
+    let tables = tables(session).await?;
+    if tables.iter().any(|name| name == "format") {
         return Ok(Some(number(session, "SELECT version FROM format").await?));
     }
-    if number(session, TABLES).await? > 0 { Err(OpenError::Foreign) } else { Ok(None) }
+    if tables.is_empty() { Ok(None) } else { Err(OpenError::Foreign) }
 }
 
 /// Brings the schema up to date, under the lock that makes instances take turns.
@@ -182,8 +188,6 @@ async fn upgrade(session: &Session) -> Result<(), OpenError> {
         session.script(concat!(include_str!("tuning.sql"), include_str!("accept.sql")).to_owned());
         session.script(format!("UPDATE format SET version = {}", migrate::FORMAT));
     }
-    let sql = "SELECT CAST(tablename AS TEXT) FROM pg_tables WHERE schemaname = 'tillhook'";
-    let tables = session.query(Statement { sql, params: Vec::new(), width: None }).await?;
-    migrate::require_tables(&tables.into_iter().map(|(_, mut row)| row.take()).collect::<Result<Vec<_>, _>>()?)?;
+    migrate::require_tables(&tables(session).await?)?;
     Ok(session.commit().await?)
 }
