@@ -9,6 +9,7 @@ pub(super) mod credits;
 pub(super) mod customer;
 pub(super) mod details;
 pub(super) mod dispute;
+pub(super) mod entitlements;
 pub(super) mod grant;
 pub(super) mod holding;
 pub(super) mod invoice;

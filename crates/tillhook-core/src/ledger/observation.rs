@@ -9,7 +9,8 @@ use super::{
     kinds,
     merge::{Merge, Observed},
     objects::{
-        customer::{Customer, SeenEntitlements},
+        customer::Customer,
+        entitlements::SeenEntitlements,
         grant::{Action, Decision},
         invoice::{self, Invoice},
         invoice_payment::SeenInvoicePayments,

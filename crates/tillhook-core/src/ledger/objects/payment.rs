@@ -4,12 +4,16 @@
 //! The row is keyed by the PaymentIntent. A session or a charge has a row of its own until its PaymentIntent is known,
 //! and from then on that row is only a link.
 
+mod facts;
+mod refunds;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     mem::take,
-    time::Duration,
 };
 
+use self::refunds::Refunds;
+pub(super) use self::refunds::Share;
 use super::{
     allowance,
     capture::{Capture, Money},
@@ -19,12 +23,11 @@ use super::{
     sale::{self, Sale},
 };
 use crate::{
-    fact::{FactType, Order, OrderExpired, OrderFailed, OrderPaid, OrderPending, OrderStatus, PaymentFailed},
+    fact::{Order, OrderStatus},
     ledger::{
         derive::{Derive, Object},
         draft::Draft,
         fields::Fields,
-        hold::{Hold, READ_WAIT},
         key::{Key, Kind, Missing, keys},
         merge::Merge,
         reads::{Mode, Target},
@@ -34,65 +37,11 @@ use crate::{
     },
 };
 
-/// A total may hold a refund that is dated this much later: a read is dated early by up to a slow round trip.
-const TOTAL_OVERLAP_SECONDS: i64 = 30;
-
 /// How many invoices of one payment are remembered: a page of Stripe's list.
 const MAX_PARTS: usize = 100;
 
 /// The topic of the wait for the refunds behind a total.
 const REFUNDS_TOPIC: &str = "refunds";
-
-stored! {
-    /// One refund's part in a payment's total. Times are in Unix seconds.
-    struct Share {
-        pub amount as "a": i64,
-        pub created as "c": i64,
-        /// When it was first seen to have failed or been canceled.
-        pub undone_at as "u": Option<i64>,
-    }
-}
-
-stored! {
-    /// What is known of a payment's refunds. Some API versions announce each one, and some only a running total.
-    struct Refunds {
-        shares as "s": BTreeMap<String, Share>,
-        /// The second of the charge's newest running total, and that total.
-        pub running as "t": (i64, i64),
-    }
-}
-
-impl Refunds {
-    pub fn ids(&self) -> impl Iterator<Item = &String> + Clone {
-        self.shares.keys()
-    }
-
-    pub fn add(&mut self, id: &str, seen: &Share) {
-        let share = self.shares.entry(id.to_owned()).or_insert_with(|| seen.clone());
-        share.amount = share.amount.max(seen.amount);
-        share.created = share.created.min(seen.created);
-        share.undone_at = share.undone_at.into_iter().chain(seen.undone_at).min();
-    }
-
-    pub fn absorb(&mut self, other: &Refunds) {
-        raise(&mut self.running, &other.running);
-        other.shares.iter().for_each(|(id, share)| self.add(id, share));
-    }
-
-    /// The running total with what has been made and undone since, or the sum of the known refunds if that is more.
-    ///
-    /// Within its own second the total is taken to hold whatever it may, so that the result never overstates.
-    fn total(&self) -> i64 {
-        let (second, running) = self.running;
-        let sum = |counts: &dyn Fn(&Share) -> bool| {
-            self.shares.values().filter(|share| counts(share)).fold(0, |sum, share| share.amount.saturating_add(sum))
-        };
-        let undone_since = sum(&|share| share.created <= second && share.undone_at >= Some(second));
-        let surely_after = second.saturating_add(TOTAL_OVERLAP_SECONDS);
-        let made_since = sum(&|share| share.created > surely_after && share.undone_at.is_none());
-        sum(&|share| share.undone_at.is_none()).max(running.saturating_sub(undone_since).saturating_add(made_since))
-    }
-}
 
 stored! {
     struct Payment {
@@ -371,39 +320,13 @@ impl Object for Payment {
         }
         show_on_invoice(id, row, cx)?;
         explain_total(id, row, cx);
-        record_facts(id, row, cx);
+        facts::tell(id, row, cx);
         sale::derive(id, row, cx)?;
         allowance::of_order::derive(id, row, cx)
     }
 
     fn view(id: &str, row: &Row<Self>, _: &Draft) -> Result<Option<Order>, Missing> {
         Ok(view(id, row))
-    }
-}
-
-fn record_facts(id: &str, row: &Row<Payment>, cx: &mut Derive) {
-    let Some(status) = status(row) else { return };
-    let purchase = &row.record.purchase;
-    for failure in purchase.failures.iter().rev().filter(|failure| failure.error.is_some()) {
-        if let Some(failed) = cx.owed::<PaymentFailed>(&failure.key) {
-            cx.record(failed, Order { error: failure.error.clone(), ..view(id, row).unwrap_or_default() });
-        }
-    }
-    let is_signup = purchase.session.as_ref().is_some_and(|session| session.is_signup);
-    // Without a session, a declined or abandoned try at a card is not an order that anyone awaited.
-    let was_placed = purchase.session.is_some() || purchase.was_awaited;
-    let has_ended = cx.was_true::<OrderPaid>() || cx.was_true::<OrderFailed>() || cx.was_true::<OrderExpired>();
-    match status {
-        OrderStatus::Paid if !is_signup => {
-            let for_capture = await_capture(id, row, cx);
-            announce::<OrderPaid>(id, row, question(id, purchase), for_capture, cx);
-        }
-        OrderStatus::Pending if !is_signup && was_placed && !has_ended => {
-            announce::<OrderPending>(id, row, None, Hold::NONE, cx)
-        }
-        OrderStatus::Failed if was_placed => announce::<OrderFailed>(id, row, None, Hold::NONE, cx),
-        OrderStatus::Expired => announce::<OrderExpired>(id, row, None, Hold::NONE, cx),
-        _ => {}
     }
 }
 
@@ -473,39 +396,6 @@ fn explain_total(id: &str, row: &mut Row<Payment>, cx: &mut Derive) {
         _ => cx.report_unexplained_refunds(),
     }
     row.derived.checked_total = running;
-}
-
-/// What Stripe could add to the fact that the order is paid.
-fn question<'a>(id: &'a str, purchase: &'a Purchase) -> Option<(Target, &'a str)> {
-    match &purchase.session {
-        None => Some((Target::SessionsOf, id)),
-        Some(session) => purchase.line_items.is_none().then_some((Target::Session, &session.id)),
-    }
-}
-
-/// Asks for the PaymentIntent, if only that can say how much was taken.
-fn await_capture(id: &str, row: &Row<Payment>, cx: &Derive) -> Hold {
-    let is_free = row.record.purchase.session.as_ref().is_some_and(|session| session.id == id);
-    let is_awaited = row.record.may_be_captured_in_part() && !is_free && cx.awaits(Target::Intent);
-    if is_awaited { Hold::reading(Target::Intent, id) } else { Hold::NONE }
-}
-
-/// Records the fact of the order's status if it is owed, once its session and the answer to `question` have had time.
-fn announce<F: FactType<Object = Order>>(
-    id: &str,
-    row: &Row<Payment>,
-    question: Option<(Target, &str)>,
-    for_capture: Hold,
-    cx: &mut Derive,
-) {
-    let Some(owed) = cx.owed::<F>("") else { return };
-    let question = question.filter(|(target, _)| cx.awaits(*target));
-    let for_session = if row.record.purchase.session.is_none() { cx.rules.session_wait } else { Duration::ZERO };
-    let hold = if question.is_some() { for_session.max(READ_WAIT) } else { for_session };
-    let is_recorded = cx.record_held(owed, for_capture.and(Hold::lasting(hold)), view(id, row).unwrap_or_default());
-    if let Some((target, id)) = question.filter(|_| !is_recorded) {
-        cx.ask(target, id);
-    }
 }
 
 fn view(id: &str, row: &Row<Payment>) -> Option<Order> {
