@@ -1,4 +1,4 @@
-# tillhook on PostgreSQL. Put the variables in a .env file beside this one; docs/install.md lists them.
+# tillhook on PostgreSQL. Put the variables in a .env file beside this one; docs/hosting.md lists them.
 services:
   tillhook:
     build: .
@@ -14,10 +14,12 @@ services:
       # Passed on only if they are set.
       STRIPE_API_KEY:
       TILLHOOK_ALERT_URL:
+      TILLHOOK_EVENTS:
       TILLHOOK_FACTS:
       TILLHOOK_FACTS_SECRET:
       TILLHOOK_FORWARD:
       TILLHOOK_HEADERS:
+      TILLHOOK_METRICS_TOKEN:
       TILLHOOK_READ_TOKEN:
       TILLHOOK_TOML:
     ports:

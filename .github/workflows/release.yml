@@ -23,6 +23,15 @@ jobs:
     steps:
       - uses: actions/checkout@v5
       - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
+      - name: Fetch the source of the C library that will be linked in, as its licence requires
+        if: runner.os == 'Linux'
+        run: |
+          sudo sed -i 's/^Types: deb$/Types: deb deb-src/' /etc/apt/sources.list.d/ubuntu.sources
+          sudo apt-get update
+          sudo apt-get install -y libc6-dev
+          mkdir dist glibc
+          (cd glibc && apt-get source --download-only glibc)
+          tar -cf "dist/$NAME-glibc-source.tar" glibc
       - run: packaging/build-binary
       - name: Check the version against the tag and the clients' types against the binary, and try it
         run: |
@@ -37,7 +46,8 @@ jobs:
           docker run --rm -v "$PWD:/source:ro" -w /source amazonlinux:2 packaging/try-binary target/release/tillhook
       - name: Make the archive
         run: |
-          mkdir dist "$NAME"
+          mkdir -p dist "$NAME"
+          packaging/write-notice >"$NAME/NOTICE"
           cp -R target/release/tillhook LICENSE README.md CHANGELOG.md docs "$NAME"
           tar -czf "dist/$NAME.tar.gz" "$NAME"
       - if: runner.os == 'Linux'
@@ -53,6 +63,7 @@ jobs:
     timeout-minutes: 15
     steps:
       - uses: actions/checkout@v5
+      - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
       - uses: actions/download-artifact@v5
         with:
           merge-multiple: true
