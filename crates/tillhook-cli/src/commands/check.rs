@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use serde::Serialize;
 use tillhook::check::{self, EventTypes, Finding, Level, Report};
 
-use crate::config::{Config, Flags, Purpose};
+use crate::config::{Config, ConfigError, Flags, Purpose, SIGNING_SECRET};
 use crate::output::{Escaped, Output, table};
 use crate::server::Plan;
 
@@ -29,9 +29,8 @@ struct CheckResult<'a> {
 }
 
 pub async fn run(args: Args, file: Option<&Path>) -> anyhow::Result<ExitCode> {
-    let plan = Config::load(file, &args.flags, Purpose::Serve).and_then(|it| Plan::peek(&it, Plan::DEFAULT_DATABASE));
-    let plan = match plan {
-        Ok(plan) => plan,
+    let (plan, warning) = match read_plan(file, &args.flags) {
+        Ok(read) => read,
         Err(error) => {
             if args.output.json {
                 let mut report = Report::default();
@@ -42,7 +41,7 @@ pub async fn run(args: Args, file: Option<&Path>) -> anyhow::Result<ExitCode> {
         }
     };
     let mut report = check::check(&plan.settings, &plan.database).await;
-    report.findings.splice(..0, config(&plan));
+    report.findings.splice(..0, config(&plan).into_iter().chain(warning));
     if args.test_alert {
         report.findings.push(match &plan.settings.alert_url {
             Some(url) => check::test_alert(url).await,
@@ -51,6 +50,21 @@ pub async fn run(args: Args, file: Option<&Path>) -> anyhow::Result<ExitCode> {
     }
     args.output.print(&CheckResult { passed: report.passed(), report: &report }, || describe(&report))?;
     Ok(if report.passed() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// What `serve` would run. Failing that, what `dev` has run in this folder, with a warning of what `serve` lacks.
+fn read_plan(file: Option<&Path>, flags: &Flags) -> Result<(Plan, Option<Finding>), ConfigError> {
+    let peek = |config: Config| Plan::peek(&config, Plan::DEFAULT_DATABASE);
+    let error = match Config::load(file, flags, Purpose::Serve).and_then(peek) {
+        Ok(plan) => return Ok((plan, None)),
+        Err(error) => error,
+    };
+    let is_for_dev =
+        |config: &Config| config.dev_secret(SIGNING_SECRET).0.exists() && matches!(config.has_live_source(), Ok(false));
+    let Some(local) = Config::load(file, flags, Purpose::Local).ok().filter(is_for_dev) else { return Err(error) };
+    let plan = peek(local)?;
+    let text = format!("works for `tillhook dev`, but `tillhook serve` would stop with: {error}");
+    Ok((plan, Some(Finding::new(Level::Warning, "config", text))))
 }
 
 fn config(plan: &Plan) -> Vec<Finding> {

@@ -82,3 +82,19 @@ async fn dev_refuses_live_mode() {
     let folder = Folder::new();
     finish(&mut dev(&folder, &["--mode", "live"]), b"").await.assert_failed(2, &["tillhook serve"]);
 }
+
+#[tokio::test]
+async fn check_takes_the_secrets_that_dev_made_but_never_for_a_live_source() {
+    let folder = Folder::new();
+    let source = |mode| format!("[sources.stripe]\nmode = '{mode}'\nsecrets = ['${{STRIPE_WEBHOOK_SECRET}}']");
+    let unset = "STRIPE_WEBHOOK_SECRET is not set";
+    folder.write("tillhook.toml", source("test"));
+    folder.run("check").await.assert_failed(2, &[unset]);
+
+    let _server = start(&mut dev(&folder, &[])).await;
+    let checked = folder.run("check").await;
+    assert!(checked.ok().lines().any(|line| line.starts_with("warning") && line.contains(unset)), "{checked:#?}");
+
+    folder.write("tillhook.toml", source("live"));
+    folder.run("check --database live.db").await.assert_failed(2, &[unset]);
+}
