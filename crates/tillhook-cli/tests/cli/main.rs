@@ -22,6 +22,7 @@ mod postgres;
 mod readme;
 mod saas;
 mod sdk;
+mod shop;
 mod signals;
 mod simulate;
 mod sources;

@@ -17,6 +17,20 @@ pub fn read(path: impl AsRef<Path>) -> String {
     fs::read_to_string(Path::new(ROOT).join(path)).unwrap()
 }
 
+/// A page's blocks of code in one language.
+pub fn blocks(page: &str, language: &str) -> Vec<String> {
+    let start = format!("```{language}\n");
+    read(page).split(&start).skip(1).map(|rest| rest.split_once("```").unwrap().0.to_owned()).collect()
+}
+
+/// The commands in a page's `console` blocks, each with what it prints if the page shows that. Where a reader sleeps, a
+/// test must wait for the server instead.
+pub fn transcript(page: &str) -> Vec<(String, String)> {
+    let text = blocks(page, "console").concat().replace(" && sleep 1", "");
+    let steps = text.split("$ ").skip(1).map(|step| step.split_once('\n').unwrap());
+    steps.map(|(command, shown)| (command.to_owned(), shown.trim().to_owned())).collect()
+}
+
 fn pages() -> Vec<String> {
     let files = fs::read_dir(Path::new(ROOT).join("docs")).unwrap();
     let names = files.map(|file| format!("docs/{}", file.unwrap().file_name().display()));

@@ -14,8 +14,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::drill::reserve_port;
 use crate::harness::{FACTS_SECRET, Folder, SECRET, Server, TOKEN, eventually, finish, now, tool};
-use crate::manual::{ROOT, read};
+use crate::manual::{ROOT, blocks, read, transcript};
 
+const GUIDE: &str = "docs/saas.md";
 const EXAMPLE: &str = "examples/saas-python";
 const READ_TOKEN: &str = "the-read-token-of-the-tests";
 
@@ -191,31 +192,21 @@ async fn the_example_follows_a_subscriber_through_their_whole_life() {
     assert_eq!(saas.server.get("/v1/status").await["alerts"], json!([]));
 }
 
-fn blocks(language: &str) -> Vec<String> {
-    let guide = read("docs/saas.md");
-    let start = format!("```{language}\n");
-    guide.split(&start).skip(1).map(|rest| rest.split_once("```").unwrap().0.to_owned()).collect()
-}
-
 #[test]
 fn the_guide_has_the_examples_code() {
-    assert_eq!(blocks("toml")[0], read(format!("{EXAMPLE}/tillhook.toml")));
+    assert_eq!(blocks(GUIDE, "toml")[0], read(format!("{EXAMPLE}/tillhook.toml")));
     let files = ["billing.py", "checkout.py", "server.py"];
-    assert_eq!(blocks("python"), files.map(|file| read(format!("{EXAMPLE}/{file}"))));
+    assert_eq!(blocks(GUIDE, "python"), files.map(|file| read(format!("{EXAMPLE}/{file}"))));
 }
 
-/// In a `console` block, the lines after a command are what it prints, where the guide shows that.
 #[tokio::test]
 async fn the_guides_commands_print_what_it_shows() {
     let saas = Saas::start().await;
-    let transcript = blocks("console").concat();
-    let steps: Vec<_> = transcript.split("$ ").skip(1).collect();
+    let steps = transcript(GUIDE);
     assert!(steps.len() > 8, "{steps:?}");
-    for step in steps {
-        let step = step.replace("\\\n", "");
-        let (command, shown) = step.split_once('\n').unwrap();
-        let printed = saas.run(command).await;
-        assert!(shown.is_empty() || printed == shown.trim(), "{command} printed {printed}");
+    for (command, shown) in steps {
+        let printed = saas.run(&command).await;
+        assert!(shown.is_empty() || printed == shown, "{command} printed {printed}");
         saas.settle().await;
     }
 }
