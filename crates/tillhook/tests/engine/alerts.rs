@@ -106,11 +106,8 @@ on_every_store! {
             rig.database.execute(&format!("ALTER TABLE {table} RENAME COLUMN {column} TO broken")).await;
             let operator = async {
                 // With no patience at all, one slow probe of the database is an alert too.
-                let mut posts = 0;
-                while posts == 0 || chat.calls()[posts - 1].json["subject"] != worker {
-                    posts += 1;
-                    chat.wait_for(posts).await;
-                }
+                let is_stall = |call: &app::Call| call.json["kind"] == "stalled" && call.json["subject"] == worker;
+                assert!(chat.gets(is_stall).await, "the stall of {worker} was not posted, only {:?}", texts(&chat));
                 assert_eq!((readiness().await.as_u16(), passes().await), (503, false));
                 rig.database.execute(&format!("ALTER TABLE {table} RENAME COLUMN broken TO {column}")).await;
                 rig.send(&any_event()).await;

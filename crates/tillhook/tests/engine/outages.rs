@@ -135,6 +135,18 @@ on_every_store! {
 }
 
 #[tokio::test]
+async fn the_default_has_no_limit_on_attempts() {
+    let rig = Rig::new(Backend::Sqlite).await;
+    rig.app.answer(|_| 500);
+    send_many(&rig, 1).await;
+    pass_in_steps(&rig, 71, 3600).await;
+    assert_eq!((rig.app.calls().len(), rig.counts("app").await), (72, [1, 0, 0, 0]));
+    rig.app.answer(|_| 200);
+    rig.pass(seconds(3600)).await;
+    assert_eq!(rig.counts("app").await, [0, 1, 0, 0]);
+}
+
+#[tokio::test]
 async fn an_unreachable_app_costs_no_attempt() {
     // Bound and not listening, so connections are refused and nobody else can take the port.
     let socket = TcpSocket::new_v4().unwrap();

@@ -102,6 +102,12 @@ impl App {
         self.accepted().iter().map(|call| call.kind().to_owned()).collect()
     }
 
+    /// Whether such a request arrives, however many others do.
+    pub async fn gets(&self, is_wanted: impl Fn(&Call) -> bool) -> bool {
+        let mut calls = self.calls.subscribe();
+        tokio::time::timeout(PATIENCE, calls.wait_for(|calls| calls.iter().any(&is_wanted))).await.is_ok()
+    }
+
     /// Waits until this many requests have arrived, answered or not.
     pub async fn wait_for(&self, count: usize) {
         let mut calls = self.calls.subscribe();
