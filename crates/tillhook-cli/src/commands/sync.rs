@@ -20,7 +20,7 @@ pub struct Args {
     /// How far back to look, such as 2h or 2027-01-02; Stripe keeps 30 days [default: the source's first start]
     #[arg(long, value_name = "TIME", value_parser = how_long_ago)]
     since: Option<Duration>,
-    /// Deliver events from before the source's first start too; otherwise they go only into the ledger
+    /// Deliver events from before the source's first start or the cut-over too; otherwise they go only into the ledger
     #[arg(long, requires = "since")]
     deliver: bool,
     #[command(flatten)]
@@ -84,8 +84,8 @@ impl StripeJob for SyncOptions {
         let mut text = format!("Stripe listed {listed}{since}; recovered {}.", progress.recovered);
         if progress.history > 0 {
             text += &format!(
-                " Of those, {} went only into the ledger, since Stripe sent them elsewhere or before the first start; \
-                 `--since TIME --deliver` sends them to the app as well.",
+                " Of those, {} went only into the ledger, since they are from before the first start or from a time \
+                 when the endpoint may have led elsewhere; `--since TIME --deliver` sends them to the app as well.",
                 progress.history
             );
         }

@@ -67,6 +67,8 @@ alert_kinds! {
     PlansHeld = "plans_held",
     /// Sync found events that never arrived.
     MissedEvents = "missed_events",
+    /// Sync found events that may have gone to another URL or nowhere, and hasn't delivered them.
+    EventsHeld = "events_held",
     /// Sync has not run for longer than Stripe keeps events.
     SyncGap = "sync_gap",
     /// Stripe has disabled an endpoint.
@@ -81,6 +83,8 @@ alert_kinds! {
     AccountNotTaken = "account_not_taken",
     /// A source has left the settings, and was not retired.
     SourceMissing = "source_missing",
+    /// Instances with no signing secret in common have shared the database for longer than a deploy takes.
+    TwoApps = "two_apps",
     /// After a restore or a long stop, the ledger may lack events that there was no way to fetch.
     LedgerBehind = "ledger_behind",
     /// A worker is making no progress, although the database answers.
@@ -97,6 +101,15 @@ pub(crate) fn ledger_behind(source: &str) -> String {
         "The database was restored or has been stopped for a while, and the source {source} could not fetch what it may \
          have missed. Access may be out of date: a subscription that ended meanwhile can still show as active. Give the \
          source a working `api_key`, or resend that time's events from Stripe's Dashboard."
+    )
+}
+
+/// The text of [`AlertKind::TwoApps`], which the store raises at a heartbeat.
+pub(crate) fn two_apps(source: &str) -> String {
+    format!(
+        "Instances with no signing secret in common are both serving the source {source} from one schema. If they \
+         belong to two apps, each app is getting some of the other's events: give one its own `schema` or \
+         TILLHOOK_SCHEMA, and its own admin token. If a deploy replaced the secrets, stop the old instances."
     )
 }
 

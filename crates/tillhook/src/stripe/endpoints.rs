@@ -1,5 +1,6 @@
 //! Where an account sends its events.
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use url::Url;
@@ -25,6 +26,8 @@ pub(crate) struct WebhookEndpoint {
     pub enabled_events: Vec<String>,
     /// The version of its snapshots, or none for the account's default.
     pub api_version: Option<String>,
+    /// The second of its latest edit, which only v2 gives.
+    pub updated: Option<i64>,
 }
 
 impl WebhookEndpoint {
@@ -60,6 +63,7 @@ impl WebhookEndpoint {
             connected_events,
             enabled_events: texts(&json["enabled_events"]),
             api_version: text(&json["api_version"]).or_else(|| text(&json["snapshot_api_version"])),
+            updated: json["updated"].as_str().and_then(|time| time.parse().ok()).map(Timestamp::as_second),
         })
     }
 }

@@ -11,9 +11,10 @@ use super::{
     listing::Listing,
     recovery::{RETENTION, Recovery},
     scope::Senders,
+    watch::subject,
 };
 use crate::{
-    StoreError,
+    AlertKind, StoreError,
     clock::{Millis, timestamp},
     query::RequestError,
     store::jobs::{JobKey, JobLease, JobRow, JobStart, Task},
@@ -95,6 +96,11 @@ impl Syncer {
             row_of(&manual, Some(now))?
         } else if store.is_applied_to(manual.run.last_seq).await? {
             let error = manual.run.failures.first().map(|(_, cause)| cause.clone());
+            let (_, deliver) = manual.asked;
+            if deliver && error.is_none() {
+                store.clear_alert(AlertKind::EventsHeld, &subject(&lease.key)).await?;
+            }
+            self.report_unexplained(&lease.key, &manual.run).await?;
             JobRow { error, ..row_of(&ManualSync { is_done: true, ..manual }, None)? }
         } else {
             row_of(&manual, Some(now + APPLIED_POLL))?

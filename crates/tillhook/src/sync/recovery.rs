@@ -5,7 +5,7 @@ use tillhook_core::envelope::Envelope;
 
 use super::{
     SourceClient, Syncer,
-    cutover::{self, Elsewhere},
+    cutover::{self, Absence, Elsewhere},
     jobs::StepError,
     listing::{self, Listing},
 };
@@ -49,6 +49,8 @@ pub(super) struct Recovery {
     pub recovered: u64,
     /// Those of the recovered that are history.
     pub history: u64,
+    /// Those of the history that nobody may have had: their number, and the second of the first.
+    pub unexplained: Option<(u64, i64)>,
     pub last_seq: i64,
     /// The listings that Stripe wouldn't give, by whether they are thin.
     pub failures: Vec<(bool, String)>,
@@ -63,9 +65,12 @@ impl Recovery {
         self.listings.is_empty() && !self.is_finished() && self.elsewhere.is_none()
     }
 
-    fn is_history(&self, created: i64, body: &[u8]) -> bool {
-        created < self.history_before
-            || self.elsewhere.as_ref().is_some_and(|periods| periods.has(created, body, self.has_listed_delivered))
+    fn explain(&self, created: i64, body: &[u8]) -> Absence {
+        match &self.elsewhere {
+            _ if created < self.history_before => Absence::SentElsewhere,
+            Some(periods) => periods.explain(created, body, self.has_listed_delivered),
+            None => Absence::Missed,
+        }
     }
 }
 
@@ -124,7 +129,7 @@ impl Syncer {
             };
             recovery.reached = Some(envelope.created);
             recovery.has_listed_delivered =
-                recovery.has_listed_delivered || cutover::is_delivered(entry.get().as_bytes());
+                recovery.has_listed_delivered || cutover::pending(entry.get().as_bytes()) == Some(0);
             if listing.takes(&settings, source, &envelope) {
                 let packed = codec::pack(&listing::body(&entry, &envelope, account).map_err(StoreError::data)?)?;
                 events.push(ListedEvent {
@@ -159,7 +164,11 @@ impl Syncer {
         for packed in packed {
             let body = codec::unpack(&packed)?;
             let envelope = Envelope::parse(&body).map_err(StoreError::data)?;
-            let reach = if recovery.is_history(envelope.created, &body) { Reach::Ledger } else { Reach::Everything };
+            let absence = recovery.explain(envelope.created, &body);
+            if absence == Absence::Unknown {
+                recovery.unexplained.get_or_insert((0, envelope.created)).0 += 1;
+            }
+            let reach = if absence == Absence::Missed { Reach::Everything } else { Reach::Ledger };
             arrivals.push(Arrival { source: lease.key.source.clone(), envelope, reach, packed });
         }
         let is_last = arrivals.len() < EVENTS_PER_STEP;

@@ -74,6 +74,11 @@ impl<'a> Senders<'a> {
         ours.chain(self.others.iter().copied().filter(move |_| is_open))
     }
 
+    /// The second since which none of the candidates has been edited, if Stripe says.
+    pub fn edited_at(&self) -> Option<i64> {
+        self.candidates().map(|endpoint| endpoint.updated).reduce(|a, b| Some(a?.max(b?)))?
+    }
+
     /// The types that the source is sure to receive.
     pub fn subscribed(&self, thin: bool) -> Types {
         let (ours, is_certain) = self.ours(thin);
@@ -125,6 +130,7 @@ mod tests {
             connected_events: false,
             enabled_events: types.split_whitespace().map(Into::into).collect(),
             api_version: None,
+            updated: None,
         }
     }
 

@@ -57,7 +57,7 @@ impl Syncer {
             Some(mut run) => {
                 if run.awaits_endpoints() {
                     self.read_endpoints(client, lease, &mut watch).await?;
-                    run.elsewhere = Some(watch.routing.elsewhere(lease.catch_up_to.is_some()));
+                    run.elsewhere = Some(watch.routing.elsewhere(lease.catch_up_to.is_some(), watch.endpoints_read_at));
                 }
                 let row = move |run, due_at| row_of(&Watch { run: Some(run), ..watch }, Some(due_at));
                 self.step_recovery(client, lease, run, row).await
@@ -99,7 +99,7 @@ impl Syncer {
         let row = self.store.job(JobKey { task: Task::Watch, ..lease.key.clone() }).await?;
         let mut watch: Watch = row.as_ref().map(state_of).transpose()?.unwrap_or_default();
         self.read_endpoints(client, lease, &mut watch).await?;
-        Ok((watch.endpoints, watch.routing.elsewhere(false)))
+        Ok((watch.endpoints, watch.routing.elsewhere(false, watch.endpoints_read_at)))
     }
 
     async fn begin_watch(&self, client: &SourceClient, lease: &JobLease, mut watch: Watch) -> Result<(), StepError> {
@@ -175,6 +175,7 @@ impl Syncer {
         } else if failure.is_none() {
             self.store.clear_alert(AlertKind::MissedEvents, &subject).await?;
         }
+        self.report_unexplained(key, &run).await?;
         if let Some(cause) = &failure {
             tracing::warn!(source = key.source, account = key.account, error = cause, "sync failed");
         }
@@ -229,6 +230,23 @@ impl Syncer {
              Enable it in Stripe's Dashboard."
         );
         self.store.raise_alert(AlertKind::EndpointDisabled, source, &text).await
+    }
+
+    pub(super) async fn report_unexplained(&self, key: &JobKey, run: &Recovery) -> Result<(), StoreError> {
+        let Some((count, first)) = run.unexplained else { return Ok(()) };
+        let subject = subject(key);
+        // The command turns a time into a span, which the server counts back a moment later.
+        let since = timestamp((first - 60) * 1000);
+        let account = key.account.as_ref().map(|account| format!(" --account {account}")).unwrap_or_default();
+        let text = format!(
+            "Source {subject}: {count} of Stripe's events didn't come here at a time when the endpoint was edited, and went \
+             only into the ledger. If its URL led to your old handler, that has had them, and there is nothing to do. If \
+             it was disabled, nobody has: run `tillhook sync --source {}{account} --since {since} --deliver`.",
+            key.source
+        );
+        // A new episode, so that it is posted even if an earlier one is open.
+        self.store.clear_alert(AlertKind::EventsHeld, &subject).await?;
+        self.store.raise_alert(AlertKind::EventsHeld, &subject, &text).await
     }
 
     async fn report_gap(&self, key: &JobKey, from: i64, to: i64) -> Result<(), StoreError> {
