@@ -103,7 +103,7 @@ impl Judge<'_> {
             UnusableEvent | OtherRelease | AccountNotTaken => now - episode.seen_at > DAY,
             RequestsRefused => now - episode.seen_at > HOUR,
             // The instance that it was about has gone.
-            Stalled => now - episode.seen_at > 2 * REFRESH,
+            Stalled | TwoApps => now - episode.seen_at > 2 * REFRESH,
             // Stripe has stopped retrying by then.
             _ => now - episode.seen_at > 3 * DAY,
         });

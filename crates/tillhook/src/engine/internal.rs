@@ -33,6 +33,9 @@ pub trait Internals: Sized {
     /// One round of the alerter.
     async fn watch_once(&self) -> Result<(), StoreError>;
 
+    /// One heartbeat.
+    async fn beat_once(&self) -> Result<(), StoreError>;
+
     /// One round of the pruner. Gives the number of bodies removed.
     async fn prune(&self) -> Result<u64, StoreError>;
 
@@ -67,6 +70,10 @@ impl Internals for Engine {
 
     async fn watch_once(&self) -> Result<(), StoreError> {
         self.inner.alerter.watch_once().await
+    }
+
+    async fn beat_once(&self) -> Result<(), StoreError> {
+        self.inner.store.heartbeat(self.inner.instance, self.settings()).await.map(drop)
     }
 
     async fn prune(&self) -> Result<u64, StoreError> {

@@ -3,7 +3,7 @@
 use sha2::{Digest, Sha256};
 use tillhook_core::{secret::SigningSecret, signature};
 
-use super::{Destination, Settings, Signing, Target};
+use super::{Destination, Settings, Signing, Source, Target};
 
 /// Enough that two apps never match by chance.
 const BYTES: usize = 8;
@@ -55,6 +55,13 @@ impl Settings {
     pub(crate) fn same_app_code(&self) -> String {
         let code = Fingerprint::of("code", self.fingerprints().iter().map(|one| one.digest));
         code.digest[..CODE_BYTES].iter().map(|byte| format!("{byte:02x}")).collect()
+    }
+}
+
+impl Source {
+    /// The digests of its signing secrets.
+    pub(crate) fn secret_digests(&self) -> Vec<[u8; BYTES]> {
+        self.secrets.iter().map(|one| secret(one).digest).collect()
     }
 }
 

@@ -2,11 +2,15 @@
 
 use super::{
     Store, StoreError,
+    alerts::{self, Episode},
     driver::{Access, Tx},
-    registry::{self, IN_USE},
+    registry::{self, IN_USE, SILENCE_MS},
     value::{from_columns, params},
 };
-use crate::{clock::Millis, settings::Settings};
+use crate::{AlertKind, alert, clock::Millis, settings::Settings};
+
+/// How long old and new instances may overlap in a deploy.
+const LONGEST_DEPLOY: Millis = 600_000;
 
 /// Why settings don't fit a database.
 #[derive(Debug)]
@@ -73,14 +77,46 @@ async fn renamed_source(tx: &Tx, settings: &Settings) -> Result<Option<Mismatch>
     Ok(None)
 }
 
-/// A database with no fingerprints goes to the first app that starts on it.
 async fn is_other_app(tx: &Tx, settings: &Settings) -> Result<bool, StoreError> {
     let recorded: Vec<(String, Vec<u8>)> = tx.query("SELECT kind, digest FROM fingerprints", &[]).await?;
     let ours = settings.fingerprints();
     let shares_one =
         recorded.iter().any(|(kind, digest)| ours.iter().any(|one| one.kind == kind && one.digest == **digest));
     let is_overruled = settings.same_app.as_ref() == Some(&settings.same_app_code());
-    Ok(!(recorded.is_empty() || shares_one || is_overruled))
+    let is_ours = if recorded.is_empty() { fits_destinations(tx, settings).await? } else { shares_one };
+    Ok(!(is_ours || is_overruled))
+}
+
+/// The names of its destinations are all that shows whose a database is if it has events and no fingerprints, as one of
+/// format 1 or a copy of a SQLite file has.
+async fn fits_destinations(tx: &Tx, settings: &Settings) -> Result<bool, StoreError> {
+    let sql = format!("SELECT name FROM destinations WHERE EXISTS (SELECT 1 FROM sources WHERE {IN_USE})");
+    let names: Vec<String> = tx.query(&sql, &[]).await?;
+    let ours = &settings.destinations;
+    Ok(names.is_empty() || ours.is_empty() || ours.iter().any(|one| names.contains(&one.name)))
+}
+
+/// A second app whose config is a copy of the first's looks like a deploy that replaces the signing secrets, and is
+/// admitted. Only a deploy ends, so this alerts once the overlap has lasted.
+pub(super) async fn watch_for_second_app(tx: &Tx, settings: &Settings, now: Millis) -> Result<(), StoreError> {
+    tx.execute("DELETE FROM running_secrets WHERE seen_at < ?1", &params![now - SILENCE_MS])?;
+    for source in &settings.sources {
+        tx.execute(
+            "INSERT INTO running_secrets (source, digests, since, seen_at) VALUES (?1, ?2, ?3, ?3)
+             ON CONFLICT (source, digests) DO UPDATE SET seen_at = excluded.seen_at",
+            &params![&source.name, source.secret_digests().as_flattened(), now],
+        )?;
+    }
+    let sql = "SELECT source, digests FROM running_secrets WHERE since <= ?1";
+    let lasting: Vec<(String, Vec<u8>)> = tx.query(sql, &params![now - LONGEST_DEPLOY]).await?;
+    for source in &settings.sources {
+        let ours = source.secret_digests();
+        let mut sets = lasting.iter().filter(|(name, _)| *name == source.name).map(|(_, set)| set.as_chunks().0);
+        if sets.clone().any(|set| *set == *ours) && sets.any(|set| !set.iter().any(|one| ours.contains(one))) {
+            alerts::raise(tx, &Episode::new(AlertKind::TwoApps, &source.name, &alert::two_apps(&source.name), now))?;
+        }
+    }
+    Ok(())
 }
 
 /// Earlier fingerprints stay, so that a deploy can be rolled back.

@@ -54,6 +54,7 @@ pub(super) const TABLES: &[&str] = &[
     "promotions",
     "prune_cursors",
     "prune_queue",
+    "running_secrets",
     "search_terms",
     "sources",
     "stripe_reads",

@@ -143,6 +143,9 @@ impl Store {
             for source in &settings.sources {
                 catch_up::resume(&tx, source, now).await?;
             }
+            if shared {
+                admission::watch_for_second_app(&tx, &settings, now).await?;
+            }
             write_filters(&tx, instance, &settings, now, shared)?;
             table_changes::follow_routes(&tx).await?;
             catch_up::any(&tx).await

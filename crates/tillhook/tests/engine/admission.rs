@@ -1,8 +1,8 @@
 //! Settings that don't fit a database are refused: a renamed source, or another app's.
 
 use tillhook::{
-    ApiKey, Engine, EngineError, FactHandlers, Mode, Settings, Source, Target, check::check, fact::OrderPaid,
-    internal::Internals, operate::Pass,
+    AlertKind, ApiKey, Engine, EngineError, FactHandlers, Mode, Settings, Source, Target, check::check,
+    fact::OrderPaid, internal::Internals, operate::Pass,
 };
 use tillhook_drill::{fake, sample::Sample};
 
@@ -214,6 +214,37 @@ on_every_store! { shared:
             assert!(matches!(Engine::for_command(store, other).await, Err(EngineError::OtherApp(_))));
         }
         assert_eq!(rig.database.dump().await, before);
+    }
+
+    async fn another_app_does_not_adopt_a_schema_of_the_first_format(backend) {
+        let (database, _) = crate::formats::thaw(backend, 1).await;
+        let app = App::start().await;
+        let start = async |destination| {
+            let mut settings = Settings::default().destination(events_to(destination, &app));
+            add(&mut settings, "stripe", Mode::Test);
+            Engine::new(database.open().await, settings).await
+        };
+        assert!(matches!(start("blog").await, Err(EngineError::OtherApp(_))));
+        start("app").await.unwrap();
+    }
+
+    async fn a_second_app_with_a_copied_config_alerts_and_a_deploy_does_not(backend) {
+        let rig = Rig::new(backend).await;
+        let overlap = async |other: &Rig, beats| {
+            for _ in 0..beats {
+                rig.clock.advance(seconds(30));
+                rig.engine.beat_once().await.unwrap();
+                other.engine.beat_once().await.unwrap();
+            }
+            rig.engine.watch_once().await.unwrap();
+            rig.engine.status().await.unwrap().alerts.into_iter().map(|alert| alert.kind).collect::<Vec<_>>()
+        };
+        let added_secret = rig.beside(|it| it.sources[0].secrets.push(secret("whsec_added"))).await;
+        assert_eq!(overlap(&added_secret, 21).await, []);
+        let copy = rig.beside(roll).await;
+        assert_eq!(overlap(&copy, 20).await, []);
+        assert_eq!(overlap(&copy, 1).await, [AlertKind::TwoApps]);
+        assert_eq!(overlap(&rig, 6).await, []);
     }
 
     async fn deploys_and_rolls_go_on_working(backend) {

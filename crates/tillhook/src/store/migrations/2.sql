@@ -57,6 +57,15 @@ CREATE TABLE promotions (event INTEGER PRIMARY KEY, body BLOB NOT NULL);
 -- Short digests of the settings of the app that owns this database, by which another app's are refused.
 CREATE TABLE fingerprints (kind TEXT NOT NULL, digest BLOB NOT NULL, PRIMARY KEY (kind, digest)) WITHOUT ROWID;
 
+-- Each set of signing secrets that running instances have for a source, as their digests end to end.
+CREATE TABLE running_secrets (
+    source TEXT NOT NULL,
+    digests BLOB NOT NULL,
+    since INTEGER NOT NULL,
+    seen_at INTEGER NOT NULL,
+    PRIMARY KEY (source, digests)
+) WITHOUT ROWID;
+
 -- The newest `created` among the source's events whose rows have been deleted.
 ALTER TABLE sources ADD COLUMN forgotten_until INTEGER NOT NULL DEFAULT 0;
 

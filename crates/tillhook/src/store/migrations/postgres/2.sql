@@ -40,6 +40,14 @@ CREATE TABLE promotions (event BIGINT PRIMARY KEY, body BYTEA NOT NULL);
 
 CREATE TABLE fingerprints (kind TEXT COLLATE "C" NOT NULL, digest BYTEA NOT NULL, PRIMARY KEY (kind, digest));
 
+CREATE TABLE running_secrets (
+    source TEXT COLLATE "C" NOT NULL,
+    digests BYTEA NOT NULL,
+    since BIGINT NOT NULL,
+    seen_at BIGINT NOT NULL,
+    PRIMARY KEY (source, digests)
+);
+
 ALTER TABLE sources ADD COLUMN forgotten_until BIGINT NOT NULL DEFAULT 0;
 
 CREATE TABLE stripe_replies (
