@@ -21,7 +21,7 @@ pub struct Args {
     /// Event types, which are then about one customer and purchase, or files; - is standard input
     #[arg(value_name = "TYPE|FILE", required_unless_present = "list")]
     events: Vec<String>,
-    /// Change a field of each event that has it, such as metadata.orderId=42 or subscription=sub_1
+    /// Change a field of each event that has it, such as metadata.orderId=42 or subscription=sub_1. id is the event's own
     #[arg(long, value_name = "PATH=VALUE")]
     set: Vec<Assignment>,
     /// Make the samples a subscription's signup instead of a one-off purchase

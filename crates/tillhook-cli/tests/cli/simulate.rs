@@ -93,6 +93,29 @@ async fn a_later_call_goes_on_with_the_same_customer() {
 }
 
 #[tokio::test]
+async fn a_declined_payment_is_said() {
+    let (setup, server) = with_plans().await;
+    let life = "signup fail buy=lifetime cancel recover";
+    let played = steps(&simulate(&setup, &server, &format!("{life} --reference 1 --json")).await);
+    let declined: Vec<_> = played.iter().map(|step| step["declined"].as_bool().unwrap()).collect();
+    assert_eq!(declined, [false, true, true, false, false]);
+    let text = simulate(&setup, &server, &format!("{life} --reference 2")).await;
+    assert_eq!(text.ok().matches("  card    declined").count(), 2, "{}", text.stdout);
+}
+
+#[tokio::test]
+async fn a_life_that_begins_after_an_edit_of_the_credits_gets_the_new_number() {
+    let mut setup = Setup::sqlite().await;
+    for credits in [100, 250] {
+        setup.tables = format!("[plans.pro]\nprices = ['price_1Pro']\ncredits = {credits}");
+        let mut server = setup.serve().await;
+        let signup = simulate(&setup, &server, &format!("signup --reference {credits} --json")).await;
+        assert_eq!(steps(&signup)[0]["access"]["credits"], credits);
+        server.stop().await;
+    }
+}
+
+#[tokio::test]
 async fn a_shuffled_life_ends_the_same_and_needs_no_plans() {
     let setup = Setup::sqlite().await;
     let server = setup.serve().await;
@@ -147,11 +170,14 @@ async fn any_handler_gets_its_own_ids_and_can_read_what_is_true_at_each_step() {
         let request =
             crate::harness::client(&[]).get(format!("http://127.0.0.1:{port}/v1/subscriptions/{subscription}"));
         let read: Value = request.bearer_auth("sk_test_any").send().await.unwrap().json().await.unwrap();
+        let write = crate::harness::client(&[]).post(format!("http://127.0.0.1:{port}/v1/refunds"));
+        write.bearer_auth("sk_test_any").send().await.unwrap();
         app.answer(200);
         read
     };
     let (finished, read) = tokio::join!(folder.run(&args), read);
     finished.ok();
+    assert!(finished.stderr.contains("the fake API can't answer POST /v1/refunds"), "{}", finished.stderr);
     assert_eq!(read["status"], "past_due");
     assert_eq!(read["metadata"], metadata);
 }
@@ -193,7 +219,7 @@ async fn a_mistake_or_an_impossible_step_has_its_reason_and_sends_nothing() {
         ("signup change", "change=pro"),
         ("signup=gold", "one of free, lite, pro, lifetime"),
         ("signup=free", "no prices"),
-        ("signup recover", "`recover`: no payment has failed"),
+        ("signup recover", "`recover`: no payment has failed (step 2;"),
         ("trial refund", "no such payment"),
         ("signup change=lite", "that price and quantity already"),
         ("signup cancel renew", "set to end"),

@@ -199,6 +199,11 @@ impl FakeStripe {
         let _ = self.shared.request_count.subscribe().wait_for(|arrived| *arrived >= count).await;
     }
 
+    /// A sentence on the first request that Stripe might have answered and the fake could not.
+    pub fn first_gap(&self) -> Option<String> {
+        self.find_gap(|_| true).as_ref().map(Gap::to_string)
+    }
+
     pub(crate) fn has(&self, id: &str) -> bool {
         self.shared.lock().accounts.get(&self.account).is_some_and(|account| account.find(id).is_some())
     }

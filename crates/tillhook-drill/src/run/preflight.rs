@@ -9,6 +9,7 @@ use super::poll::PollInterval;
 use super::round::Baseline;
 use crate::endpoint::{Post, SignatureStyle};
 use crate::error::DrillError;
+use crate::fake::FakeStripe;
 use crate::http;
 use crate::overrides::Overrides;
 use crate::probe::{self, Field};
@@ -104,8 +105,8 @@ impl DrillContext {
     }
 
     async fn diagnose(&self, answer: &PostResult, post: &Post) -> DrillError {
-        if let Some(gap) = self.stripe.as_ref().and_then(|stripe| stripe.find_gap(|_| true)) {
-            return DrillError::FakeApi(gap.to_string());
+        if let Some(gap) = self.stripe.as_ref().and_then(FakeStripe::first_gap) {
+            return DrillError::FakeApi(gap);
         }
         let remedy = match answer.status().unwrap_or_default() {
             300..400 => "Stripe follows no redirects, so give it, and the drill, the final address.",

@@ -23,8 +23,6 @@ use crate::config::{Config, ConfigError, Flags, Purpose, value};
 use crate::output::{Output, print_line};
 use crate::post::EventSender;
 
-/// Steps are dated this long ago, so that those which take no time aren't in the future.
-const BACKDATE_SECONDS: i64 = 60;
 /// The fake API stays until it has had no request for this long, for a handler that answers first and works later.
 const API_QUIET: Duration = Duration::from_secs(2);
 /// How many such spells a handler that never stops asking gets.
@@ -155,6 +153,7 @@ pub async fn run(args: Args, file: Option<&Path>) -> anyhow::Result<ExitCode> {
             };
             report.add(StepReport::new(name, life, sent, None))?;
             report.finish()?;
+            tell_of_gap(stripe.as_ref());
             anyhow::bail!("{name}: {problem}\n{remedy}");
         }
         lives.save(Some(SavedLife::new(life, owed)))?;
@@ -165,13 +164,15 @@ pub async fn run(args: Args, file: Option<&Path>) -> anyhow::Result<ExitCode> {
         wait_until_quiet(stripe).await;
     }
     report.finish()?;
+    tell_of_gap(stripe.as_ref());
     Ok(ExitCode::SUCCESS)
 }
 
 /// The life after all the steps, and what to send.
 fn play(args: &Args, config: &Config, saved: Option<&SavedLife>) -> Result<(Simulation, Vec<Batch>), ConfigError> {
     let usage = |error: SimulationError| ConfigError(error.to_string());
-    let now = jiff::Timestamp::now().as_second() - BACKDATE_SECONDS;
+    // The next second, so that the steps follow all that has been done so far, such as an edit of the plans.
+    let now = jiff::Timestamp::now().as_second() + 1;
     let rules = config.rules()?;
     let mut life = match saved {
         Some(saved) => {
@@ -204,8 +205,9 @@ fn play(args: &Args, config: &Config, saved: Option<&SavedLife>) -> Result<(Simu
         let events = life.events().into_iter().filter(|event| saved.owed.iter().any(|id| id == event.id())).collect();
         batches.push(Batch { name: "retry".to_owned(), events, life: copy(&life)? });
     }
-    for action in &args.steps {
-        let events = life.take(action, &catalog, now).map_err(usage)?;
+    for (number, action) in (1..).zip(&args.steps) {
+        let refused = |error| ConfigError(format!("{error} (step {number}; nothing was sent)"));
+        let events = life.take(action, &catalog, now).map_err(refused)?;
         batches.push(Batch { name: action.to_string(), events, life: copy(&life)? });
     }
     if batches.is_empty() {
@@ -241,6 +243,12 @@ async fn start_api(port: Option<u16>) -> Result<Option<FakeStripe>, ConfigError>
     let stripe = FakeStripe::start_on(port).await.map_err(unusable)?;
     stripe.accept_any_test_key();
     Ok(Some(stripe))
+}
+
+fn tell_of_gap(stripe: Option<&FakeStripe>) {
+    if let Some(gap) = stripe.and_then(FakeStripe::first_gap) {
+        eprintln!("Your handler may do otherwise with Stripe itself, since {gap}");
+    }
 }
 
 async fn wait_until_quiet(stripe: &FakeStripe) {

@@ -10,6 +10,8 @@ use super::deliver::SentEvent;
 use super::watch::Seen;
 use crate::output::{Escaped, Output, print_line};
 
+const DECLINED: &str = "payment_intent.payment_failed";
+
 #[derive(Serialize)]
 pub struct Report {
     reference: String,
@@ -27,6 +29,8 @@ pub struct StepReport {
     /// The life's own time.
     at: Timestamp,
     events: Vec<SentEvent>,
+    /// Whether the step tried a payment, and the last try was declined.
+    declined: bool,
     subscription: Option<SubscriptionState>,
     /// `None` where the endpoint is no tillhook.
     facts: Option<Vec<FactRecord>>,
@@ -89,11 +93,18 @@ impl StepReport {
         });
         let (facts, access) = seen.map_or((None, Value::Null), |seen| (Some(seen.facts), seen.access));
         let at = Timestamp::from_second(life.now()).unwrap_or_default();
-        Self { step: step.to_owned(), at, events, subscription, facts, access }
+        let is_try = |name: &str| [DECLINED, "payment_intent.succeeded"].contains(&name);
+        let last_try = life.events().into_iter().rfind(|event| is_try(event.event_type()));
+        let declined = last_try
+            .is_some_and(|last| last.event_type() == DECLINED && events.iter().any(|sent| sent.id == last.id()));
+        Self { step: step.to_owned(), at, events, declined, subscription, facts, access }
     }
 
     fn text(&self) -> String {
         let mut rows = Vec::new();
+        if self.declined {
+            rows.push(("card", "declined, as it will be until `recover`".to_owned()));
+        }
         if let Some(facts) = &self.facts {
             rows.push(("facts", counted(facts.iter().map(|fact| fact.kind.as_str()))));
             rows.push(("access", access(&self.access)));
