@@ -29,6 +29,8 @@ pub(crate) struct Post {
     is_in_pieces: bool,
     /// For a change that happens after the endpoint may have read the object, and so can't be dated in advance.
     pub(crate) is_created_when_sent: bool,
+    /// Whether it waits until the endpoint has had time to act on the events before it.
+    pub(crate) is_late: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -48,7 +50,7 @@ pub(crate) enum SignatureStyle {
 
 impl From<Sample> for Post {
     fn from(event: Sample) -> Self {
-        Self { event, signing: SignatureStyle::Plain, is_in_pieces: false, is_created_when_sent: false }
+        Self { event, signing: SignatureStyle::Plain, is_in_pieces: false, is_created_when_sent: false, is_late: false }
     }
 }
 
@@ -63,6 +65,10 @@ impl Post {
 
     pub(crate) fn created_when_sent(self) -> Self {
         Self { is_created_when_sent: true, ..self }
+    }
+
+    pub(crate) fn late(self) -> Self {
+        Self { is_late: true, ..self }
     }
 
     /// What sets this request apart, for the report.
@@ -90,7 +96,10 @@ impl Post {
             SignatureStyle::Missing => Some("with no Stripe-Signature".into()),
         };
         let pieces = self.is_in_pieces.then(|| "sent in pieces".into());
-        http::excerpt([state, signing, pieces].into_iter().flatten().collect::<Vec<String>>().join(", ").as_bytes())
+        let late = self.is_late.then(|| "after a pause".into());
+        http::excerpt(
+            [state, signing, pieces, late].into_iter().flatten().collect::<Vec<String>>().join(", ").as_bytes(),
+        )
     }
 }
 

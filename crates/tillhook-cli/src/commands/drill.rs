@@ -100,7 +100,7 @@ pub struct Args {
     /// The secret that is being rolled away
     #[arg(long, value_name = "SECRET", help_heading = ENABLING)]
     old_secret: Option<String>,
-    /// What else the endpoint takes: thin, versions, connect
+    /// What else the endpoint takes: thin, versions, connect, charge-refunds
     #[arg(long, value_name = "KINDS", value_delimiter = ',', help_heading = ENABLING)]
     also: Vec<Also>,
 

@@ -60,6 +60,10 @@ pub(super) fn get(mut call: ReadRequest<'_>) -> Result<String, ErrorReply> {
             call.query.take("object");
             list_entries(call, Vec::new())
         }
+        ["v1", "products", id, "features"] => {
+            account.find_kind("product", id)?;
+            list_entries(call, Vec::new())
+        }
         ["v1", "entitlements", "features"] => {
             let granted = account.entitlements.values().flatten().filter_map(|it| it["lookup_key"].as_str());
             let feature =

@@ -11,7 +11,9 @@ pub(crate) enum Field {
     OrderStatus,
     Amount,
     AmountRefunded,
+    Refunds,
     DisputeStatus,
+    DisputeCustomer,
     SubscriptionStatus,
     Quantity,
     Items,
@@ -30,7 +32,9 @@ impl Field {
             Self::OrderStatus => "order_status",
             Self::Amount => "amount",
             Self::AmountRefunded => "amount_refunded",
+            Self::Refunds => "refunds",
             Self::DisputeStatus => "dispute_status",
+            Self::DisputeCustomer => "dispute_customer",
             Self::SubscriptionStatus => "subscription_status",
             Self::Quantity => "quantity",
             Self::Items => "items",
@@ -45,7 +49,7 @@ impl Field {
 
     /// Whether it counts something that can't be undone.
     pub(crate) fn is_count(self) -> bool {
-        matches!(self, Self::Fulfilments | Self::CreditGrants)
+        matches!(self, Self::Fulfilments | Self::CreditGrants | Self::Refunds)
     }
 
     /// This field of a probe's answer in its plain form, or `None` if the probe doesn't report it.
@@ -61,6 +65,7 @@ impl Field {
             _ if value.is_null() || text.as_deref() == Some("") => (Some(Value::Null), ""),
             Self::Fulfilments
             | Self::CreditGrants
+            | Self::Refunds
             | Self::InvoiceRefunded
             | Self::Amount
             | Self::AmountRefunded
@@ -76,6 +81,7 @@ impl Field {
             Self::OrderStatus | Self::DisputeStatus | Self::SubscriptionStatus | Self::InvoiceStatus => {
                 (text.as_deref().map(|text| excerpt(text.as_bytes()).into()), "text")
             }
+            Self::DisputeCustomer => (value.as_str().map(|id| excerpt(id.trim().as_bytes()).into()), "a customer's id"),
         };
         let given = excerpt(value.to_string().as_bytes());
         plain

@@ -32,13 +32,17 @@ impl Admin<'_> {
         let user = story.user();
         let (collection, id, path) = match field {
             Field::Fulfilments => return self.fulfilments(story).await,
-            Field::CreditGrants => return self.paid_periods(story).await,
+            Field::CreditGrants => {
+                return self.count("subscription.paid", story, "subscription", &story.subscription).await;
+            }
+            Field::Refunds => return self.count("refund.succeeded", story, "charge", &story.charge).await,
             Field::UserAccess => ("access", &user, "/active"),
             Field::InvoiceRefunded => ("invoices", &story.invoice, "/amount_refunded"),
             Field::OrderStatus => ("orders", &story.session, "/status"),
             Field::Amount => ("orders", &story.session, "/amount"),
             Field::AmountRefunded => ("orders", &story.session, "/amount_refunded"),
             Field::DisputeStatus => ("disputes", &story.dispute, "/status"),
+            Field::DisputeCustomer => ("disputes", &story.dispute, "/customer"),
             Field::SubscriptionStatus => ("subscriptions", &story.subscription, "/status"),
             Field::Quantity => ("subscriptions", &story.subscription, "/items/0/quantity"),
             Field::Items => ("subscriptions", &story.subscription, "/items"),
@@ -69,10 +73,11 @@ impl Admin<'_> {
         Ok(ids.len().into())
     }
 
-    async fn paid_periods(&self, story: &Story) -> Result<Value, DrillError> {
-        let facts = self.get(&["facts"], &[("type", "subscription.paid"), ("customer", &story.customer)]).await?;
+    /// How many of the customer's facts of one type have this id in `field`.
+    async fn count(&self, fact_type: &str, story: &Story, field: &str, id: &str) -> Result<Value, DrillError> {
+        let facts = self.get(&["facts"], &[("type", fact_type), ("customer", &story.customer)]).await?;
         let facts = facts["data"].as_array().into_iter().flatten();
-        Ok(facts.filter(|fact| fact["data"]["subscription"] == story.subscription).count().into())
+        Ok(facts.filter(|fact| fact["data"][field] == id).count().into())
     }
 
     /// Null for 404.

@@ -135,7 +135,17 @@ impl Drill {
             .collect();
         let rounds = if unmet.is_empty() {
             let count = self.plan(scenario, 0, baseline, &self.context.overrides).rounds;
-            try_join_all((0..count).map(|number| self.play_round(scenario, number, baseline))).await?
+            let play = |number| self.play_round(scenario, number, baseline);
+            if scenario.needs.contains(&Need::Outage) {
+                // One round's outage would be the others' too.
+                let mut rounds = Vec::new();
+                for number in 0..count {
+                    rounds.push(play(number).await?);
+                }
+                rounds
+            } else {
+                try_join_all((0..count).map(play)).await?
+            }
         } else {
             vec![RoundResult::not_checked(format!("needs {}", unmet.join(" and ")))]
         };

@@ -119,6 +119,9 @@ fn wrong(effect: &Effect, value: &Value) -> ProbeReading {
         Some((times, periods)) if effect.field == Field::CreditGrants => {
             format!("credit_grants is {times}, but the number of paid periods is {periods}.")
         }
+        Some((times, refunds)) if effect.field == Field::Refunds => {
+            format!("refunds is {times}, but the number of refunds that were made is {refunds}.")
+        }
         Some((0, _)) => "the order was never fulfilled.".into(),
         Some((_, 0)) => "the order was fulfilled, and should not have been.".into(),
         Some((2, _)) => "the order was fulfilled twice.".into(),

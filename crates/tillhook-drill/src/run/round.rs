@@ -26,6 +26,8 @@ const RETRY_PAUSES: [Duration; 3] = [Duration::from_millis(100), Duration::from_
 const MAX_OVERTAKING: Duration = Duration::from_secs(3);
 /// How long the probe may take during the outage, which may well have stopped it too.
 const PROBE_DURING_OUTAGE: Duration = Duration::from_secs(1);
+/// Why a scenario about reads from Stripe says nothing of an endpoint.
+const NO_READ: &str = "the endpoint did not read the subscription";
 
 /// What the preflight and the basic scenarios showed, which the other scenarios build on.
 #[derive(Debug, Clone, Default)]
@@ -109,7 +111,10 @@ impl<'a> Round<'a> {
 
     pub(super) async fn play(mut self) -> Result<RoundResult, DrillError> {
         let started = Instant::now();
-        let ending = self.steps().await;
+        let ending = match self.steps().await {
+            Err(Stop::Failed(_)) if self.never_met_busy_api() => Err(Stop::Blind(NO_READ.into())),
+            ending => ending,
+        };
         let gap = self.gap_since(started);
         match (ending, gap) {
             (Err(Stop::Drill(error)), _) => return Err(error),
@@ -122,6 +127,14 @@ impl<'a> Round<'a> {
             }
         }
         Ok(self.result)
+    }
+
+    /// Whether the fake API was to refuse the endpoint's reads, and it made none.
+    fn never_met_busy_api(&self) -> bool {
+        let Some(stripe) = &self.context.stripe else { return false };
+        let path = self.subscription_path();
+        self.plan.steps.iter().any(|step| matches!(step, RoundStep::Busy(_)))
+            && !stripe.requests().iter().any(|request| request.path.starts_with(&path))
     }
 
     /// A read that the fake API could not answer, and that may have been for this round.
@@ -260,6 +273,9 @@ impl<'a> Round<'a> {
             exchanges.iter_mut().for_each(|exchange| exchange.add_detail("at once"));
         } else {
             for post in posts {
+                if post.is_late {
+                    sleep(self.settle()).await;
+                }
                 let _one = context.in_flight.acquire().await;
                 exchanges.push(context.endpoint.post(post).await);
             }
@@ -330,21 +346,15 @@ impl<'a> Round<'a> {
         seen.is_ok_and(|seen| seen[0].as_ref() == effect.allowed.first())
     }
 
-    async fn slow_read(&mut self, first: &[Post], overtaking: &Post) -> Result<(), Stop> {
+    async fn slow_read(&mut self, first: &Post, overtaking: &Post) -> Result<(), Stop> {
         let context = self.context;
         let Some(stripe) = &context.stripe else { return Ok(()) };
         let hold = stripe.hold(&self.subscription_path());
         // These requests bypass the limit on those in flight: queueing would undo the overlap.
-        let causing = async {
-            let mut exchanges = Vec::new();
-            for post in first {
-                exchanges.push(context.endpoint.post(post).await);
-            }
-            exchanges
-        };
+        let causing = context.endpoint.post(first);
         let overtake = async {
             if timeout(self.wait.max(MAX_OVERTAKING), hold.arrived()).await.is_err() {
-                self.result.verdict = Verdict::NotChecked("the endpoint did not read the subscription".into());
+                self.result.verdict = Verdict::NotChecked(NO_READ.into());
             }
             let post = self.date_now(overtaking);
             let exchange = {
@@ -360,9 +370,8 @@ impl<'a> Round<'a> {
             };
             (post, exchange)
         };
-        let (mut exchanges, (post, exchange)) = tokio::join!(causing, overtake);
-        exchanges.push(exchange);
-        self.retry(first.iter().cloned().chain([post]).collect(), exchanges).await
+        let (caused, (post, exchange)) = tokio::join!(causing, overtake);
+        self.retry(vec![first.clone(), post], vec![caused, exchange]).await
     }
 
     async fn watch(&mut self, effects: &[Effect], must_last: bool) -> Result<(), Stop> {
@@ -373,8 +382,7 @@ impl<'a> Round<'a> {
             None => is_essential.then(|| "needs a probe".into()),
             Some(_) if self.baseline.unseen.contains(&basis) => is_essential.then(|| format!("needs {basis} to pass")),
             Some(prober) => {
-                // A second effect would take about as long as the first did.
-                let settle = self.context.options.settle.max(self.baseline.lag * 2);
+                let settle = self.settle();
                 let story = &self.plan.story;
                 let poll = EffectPoll {
                     prober,
@@ -397,6 +405,11 @@ impl<'a> Round<'a> {
         Ok(())
     }
 
+    /// How long the endpoint may go on acting on an event. Any effect would take about as long as the basic ones did.
+    fn settle(&self) -> Duration {
+        self.context.options.settle.max(self.baseline.lag * 2)
+    }
+
     fn subscription_path(&self) -> String {
         format!("/v1/subscriptions/{}", self.plan.story.subscription)
     }
@@ -405,10 +418,8 @@ impl<'a> Round<'a> {
 /// The requests that a step makes, but for one that overtakes a read.
 fn posts(step: &RoundStep) -> &[Post] {
     match step {
-        RoundStep::Deliver { posts, .. }
-        | RoundStep::Outage { posts, .. }
-        | RoundStep::SlowRead { first: posts, .. } => posts,
-        RoundStep::Forge(post) => std::slice::from_ref(post),
+        RoundStep::Deliver { posts, .. } | RoundStep::Outage { posts, .. } => posts,
+        RoundStep::Forge(post) | RoundStep::SlowRead { first: post, .. } => std::slice::from_ref(post),
         _ => &[],
     }
 }

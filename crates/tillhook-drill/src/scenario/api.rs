@@ -40,7 +40,9 @@ pub(super) const ALL: &[Scenario] = &[
         fix: "Read and write under one lock for the subscription, or discard a reply that is older than what you have.",
         needs: &[Need::StripeApi],
         script: |plan| {
-            let first = there_and_back(plan, "active", "past_due").map(Post::from).into();
+            let [earlier, first] = there_and_back(plan, "active", "past_due").map(Post::from);
+            // Nothing may follow the slow read, since an endpoint that reads for every event would then put itself right.
+            plan.send([earlier]);
             let overtaking = Post::from(plan.update(20, "status", "active", "unpaid")).created_when_sent();
             plan.steps.push(RoundStep::SlowRead { first, overtaking });
             plan.expect([status("unpaid")]);

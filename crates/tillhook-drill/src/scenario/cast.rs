@@ -25,6 +25,7 @@ const PAYMENT_TYPES: &[&str] = &[
     "charge.succeeded",
     "charge.captured",
     "charge.refunded",
+    "charge.dispute.",
     "payment_intent.succeeded",
     "invoice_payment.",
     "refund.",
@@ -86,6 +87,7 @@ impl Cast {
             ("invoice", &self.story.invoice),
             ("payment_intent", &self.story.payment_intent),
             ("charge", &self.story.charge),
+            ("dispute", &self.story.dispute),
         ] {
             let first = objects.iter().find(|object| object["object"] == kind);
             pairs.extend(first.and_then(|object| Some((object["id"].as_str()?, id.as_str()))));

@@ -46,11 +46,12 @@ impl From<Need> for &'static str {
             Need::Also(Also::Thin) => "--also thin",
             Need::Also(Also::Versions) => "--also versions",
             Need::Also(Also::Connect) => "--also connect",
+            Need::Also(Also::ChargeRefunds) => "--also charge-refunds",
         }
     }
 }
 
-/// Events that Stripe sends only to endpoints that ask for them.
+/// Ways in which only some endpoints are set up at Stripe.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Also {
     /// Thin events.
@@ -59,6 +60,8 @@ pub enum Also {
     Versions,
     /// Events of connected accounts.
     Connect,
+    /// `charge.refunded` with none of the refund's own events.
+    ChargeRefunds,
 }
 
 impl FromStr for Also {
@@ -69,7 +72,8 @@ impl FromStr for Also {
             "thin" => Ok(Self::Thin),
             "versions" => Ok(Self::Versions),
             "connect" => Ok(Self::Connect),
-            _ => Err(DrillError::Usage("it takes thin, versions or connect".into())),
+            "charge-refunds" => Ok(Self::ChargeRefunds),
+            _ => Err(DrillError::Usage("it takes thin, versions, connect or charge-refunds".into())),
         }
     }
 }

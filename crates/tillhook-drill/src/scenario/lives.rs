@@ -3,8 +3,9 @@
 use serde_json::Value;
 
 use super::cast::{Cast, story_of};
-use super::definition::Scenario;
+use super::definition::{Also, Need, Scenario};
 use super::plan::{Effect, RoundPlan, canceled, status};
+use crate::endpoint::Post;
 use crate::model::{DAY, PauseBehavior, PaymentMethod, Proration, PurchaseFlow, Recurrence, Signup, Step};
 use crate::probe::Field;
 use crate::sample::Sample;
@@ -23,6 +24,21 @@ pub(super) const ALL: &[Scenario] = &[
             let (paid, granted) = renewal(plan);
             plan.send(paid);
             plan.expect([granted]);
+        },
+    },
+    Scenario {
+        name: "late-session",
+        stripe: "A signup's first invoice is paid, and the session that says whose it is comes a while later.",
+        fix: "Keep an invoice whose user is unknown and grant its credits when the session comes, or read the \
+              session from Stripe, or answer 5xx until then.",
+        needs: &[],
+        script: |plan| {
+            plan.story.is_signup = true;
+            let mut cast = Cast::new(plan, 1);
+            let signup = Step::SignUp(cast.signup());
+            let events = cast.take(plan, [signup]);
+            plan.send(with_session_late(events));
+            plan.expect([Field::CreditGrants.is(1), Field::UserAccess.is(true).if_visible()]);
         },
     },
     Scenario {
@@ -159,12 +175,47 @@ pub(super) const ALL: &[Scenario] = &[
         fix: "Keep a refund whose order is unknown, or answer 5xx until the order is there.",
         needs: &[],
         script: |plan| {
-            let mut cast = Cast::new(plan, 1).with_payment_events();
-            let buying = Step::Buy(cast.purchase());
-            let purchase = cast.take(plan, [buying]);
-            let refund = cast.take(plan, [Step::Refund { payment: None, amount: None }]);
+            let RefundedPurchase { purchase, refund, amount } = RefundedPurchase::new(plan);
             plan.send(refund.into_iter().chain(purchase));
-            plan.expect([Field::AmountRefunded.is(cast.amount())]);
+            plan.expect([Field::AmountRefunded.is(amount)]);
+        },
+    },
+    Scenario {
+        name: "refund-overtakes",
+        stripe: "One refund raises refund.created and charge.refunded, and both overtake the order's session.",
+        fix: "Record what is taken back under a unique key on the refund's id, also while its order is unknown.",
+        needs: &[],
+        script: |plan| {
+            let RefundedPurchase { purchase, refund, .. } = RefundedPurchase::new(plan);
+            plan.send(with_session_late([purchase, refund].concat()));
+            plan.expect([Field::Refunds.is(1)]);
+        },
+    },
+    Scenario {
+        name: "charge-refunded-alone",
+        stripe: "The endpoint takes charge.refunded and no refund events. Since 2022-11-15 a charge lists no refunds.",
+        fix: "List the charge's refunds from Stripe, or enable refund.created and refund.updated.",
+        needs: &[Need::StripeApi, Need::Also(Also::ChargeRefunds)],
+        script: |plan| {
+            let RefundedPurchase { purchase, mut refund, .. } = RefundedPurchase::new(plan);
+            refund.retain(|event| event.event_type() == "charge.refunded");
+            plan.send(purchase.into_iter().chain(refund));
+            plan.expect([Field::Refunds.is(1)]);
+        },
+    },
+    Scenario {
+        name: "old-payment-disputed",
+        stripe: "A payment from before the endpoint existed is disputed. A dispute names no customer.",
+        fix: "Read the dispute's charge from Stripe if it is unknown. Skip this if the app has imported every payment.",
+        needs: &[Need::StripeApi],
+        script: |plan| {
+            plan.story.is_signup = true;
+            let mut cast = Cast::new(plan, 20).with_payment_events();
+            let steps = [Step::SignUp(cast.signup()), Step::Wait(19 * DAY)];
+            cast.take(plan, steps);
+            let events = cast.take(plan, [Step::Dispute(None)]);
+            plan.send(events);
+            plan.expect([Field::DisputeCustomer.is(plan.story.customer.as_str())]);
         },
     },
     Scenario {
@@ -183,6 +234,29 @@ pub(super) const ALL: &[Scenario] = &[
         },
     },
 ];
+
+/// The events of a one-off purchase, and of its refund in full. None has been sent.
+struct RefundedPurchase {
+    purchase: Vec<Sample>,
+    refund: Vec<Sample>,
+    amount: i64,
+}
+
+impl RefundedPurchase {
+    fn new(plan: &mut RoundPlan<'_>) -> Self {
+        let mut cast = Cast::new(plan, 1).with_payment_events();
+        let buying = Step::Buy(cast.purchase());
+        let purchase = cast.take(plan, [buying]);
+        let refund = cast.take(plan, [Step::Refund { payment: None, amount: None }]);
+        Self { purchase, refund, amount: cast.amount() }
+    }
+}
+
+fn with_session_late(events: Vec<Sample>) -> impl Iterator<Item = Post> {
+    let (sessions, others): (Vec<_>, Vec<_>) =
+        events.into_iter().partition(|event| event.object()["object"] == "checkout.session");
+    others.into_iter().map(Post::from).chain(sessions.into_iter().map(|session| Post::from(session).late()))
+}
 
 /// Plays a signup and a renewal, all but the events that say that the renewal is paid. Gives those, and their effect.
 pub(super) fn renewal(plan: &mut RoundPlan<'_>) -> (Vec<Sample>, Effect) {

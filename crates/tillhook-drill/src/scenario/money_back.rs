@@ -15,7 +15,15 @@ pub(super) const ALL: &[Scenario] = &[
             purchase(plan);
             let half = plan.story.amount / 2;
             let three_quarters = plan.story.amount / 4 * 3;
+            let mut second = plan.story.clone();
+            second.refund = plan.story.again().refund;
+            // For an app that goes by the refunds' own events.
+            let refunds = [
+                plan.event("refund.created", 10).with("amount", half),
+                plan.event_of(&second, "refund.created", 20).with("amount", three_quarters - half),
+            ];
             let events = [refunded(plan, 10, 0, half), refunded(plan, 20, half, three_quarters)];
+            plan.send(refunds);
             plan.send_in_any_order(events);
             plan.expect([Field::AmountRefunded.is(three_quarters)]);
         },

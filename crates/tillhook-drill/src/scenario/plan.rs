@@ -18,8 +18,8 @@ pub(crate) enum RoundStep {
     Forge(Post),
     /// Events that are sent while the endpoint's database is down, and the effect that they can't have until it is back.
     Outage { posts: Vec<Post>, effect: Effect },
-    /// Events that make the endpoint read a subscription, and one that overtakes the reply.
-    SlowRead { first: Vec<Post>, overtaking: Post },
+    /// An event that makes the endpoint read a subscription, and one that overtakes the reply.
+    SlowRead { first: Post, overtaking: Post },
     /// The fake API answers this many reads of the subscription with 429.
     Busy(usize),
     /// The fake API has this object, in place of what the events so far show.

@@ -110,14 +110,15 @@ pub(super) const ALL: &[Scenario] = &[
               the endpoint retries by itself, give it longer with --wait.",
         needs: &[Need::Outage],
         script: |plan| {
-            // One round only, since the outage is everyone's.
-            let (events, effect) = match plan.reported.first() {
-                Some(Field::SubscriptionStatus) => {
+            let reported = plan.reported.clone();
+            let field = if reported.is_empty() { Field::Fulfilments } else { plan.each(&reported) };
+            let (events, effect) = match field {
+                Field::SubscriptionStatus => {
                     plan.sign_up();
                     plan.reach(status("active"));
                     (vec![plan.event("customer.subscription.deleted", 20)], canceled())
                 }
-                counted => payment(plan, counted.copied().unwrap_or(Field::Fulfilments)),
+                counted => payment(plan, counted),
             };
             let posts = events.into_iter().map(Post::from).collect();
             plan.steps.push(RoundStep::Outage { posts, effect: effect.clone() });
@@ -131,6 +132,12 @@ pub(super) fn each_payment(plan: &mut RoundPlan<'_>) -> (Vec<Sample>, Effect) {
     let counted: Vec<_> = plan.reported.iter().copied().filter(|field| field.is_count()).collect();
     let field = if counted.is_empty() { Field::Fulfilments } else { plan.each(&counted) };
     payment(plan, field)
+}
+
+/// Like [`each_payment`], for only the first kind.
+pub(super) fn one_payment(plan: &mut RoundPlan<'_>) -> (Vec<Sample>, Effect) {
+    let counted = plan.reported.iter().copied().find(|field| field.is_count());
+    payment(plan, counted.unwrap_or(Field::Fulfilments))
 }
 
 fn payment(plan: &mut RoundPlan<'_>, counted: Field) -> (Vec<Sample>, Effect) {

@@ -2,6 +2,7 @@
 
 use super::definition::{Need, Scenario};
 use super::plan::{RoundPlan, fulfilled};
+use super::seven::one_payment;
 use crate::endpoint::{Post, SignatureStyle};
 
 /// A minute past the five that Stripe's SDKs allow.
@@ -62,10 +63,10 @@ pub(super) const ALL: &[Scenario] = &[
         fix: "Accept the event if any v1 matches any secret, and keep one record of event ids for all secrets.",
         needs: &[Need::OldSecret],
         script: |plan| {
-            let paid = Post::from(plan.paid());
+            let (paid, effect) = one_payment(plan);
             let both = plan.each(&[SignatureStyle::OldThenNew, SignatureStyle::NewThenOld]);
-            plan.send([paid.clone().signed(both), paid]);
-            plan.expect([fulfilled(1)]);
+            plan.send(paid.into_iter().map(Post::from).flat_map(|post| [post.clone().signed(both), post]));
+            plan.expect([effect]);
         },
     },
 ];

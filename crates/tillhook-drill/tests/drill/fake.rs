@@ -171,6 +171,7 @@ async fn an_object_has_its_latest_state_in_its_own_account() {
     client.record(&story, "invoice.paid", NOW);
     assert_eq!(client.ids(&format!("/v1/entitlements/active_entitlements?customer={}", story.customer)).await.len(), 1);
     assert_eq!(client.ids(&format!("/v1/invoices/{}/lines", story.invoice)).await.len(), 1);
+    assert_eq!(client.status(&format!("/v1/products/{}/features", story.product)).await, 200);
     client.stripe.remove(&story.subscription);
     assert_eq!(client.status(&path).await, 404);
 }

@@ -39,6 +39,7 @@ flaws! {
     redirecting: RedirectsInvoices => ["no-object-id"],
     conflict_for_duplicates: ConflictForDuplicates => ["duplicate", "race"],
     ok_on_a_failed_write: OkOnFailedWrite => ["outage"],
+    ok_on_a_subscriptions_failed_write: OkOnFailedSubscriptionWrite => ["outage"],
     marking_seen_before_the_work: MarksSeenBeforeWork => ["outage"],
     ignoring_purchases: IgnoresPurchases => ["purchase"],
     no_memory: NoMemory => ["duplicate", "race", "two-events", "secret-roll", "changed-retry"],
@@ -70,6 +71,7 @@ flaws! {
     one_dispute_per_charge: DisputePerCharge => ["two-disputes"],
     swallowing_api_errors: SwallowsApiErrors => ["stripe-busy"],
     reading_without_a_lock: ReadsWithoutLock => ["slow-read"],
+    always_reading_without_a_lock: AlwaysReadsWithoutLock => ["slow-read"],
     trusting_cut_lists: TrustsCutLists => ["cut-list"],
     granting_on_both_events: GrantsOnBothEvents => ["renewal"],
     granting_for_every_invoice: GrantsForEveryInvoice => ["prorated-twice"],
@@ -81,6 +83,10 @@ flaws! {
     ignoring_invoice_payments: IgnoresInvoicePayments => ["renewal-refunded"],
     dropping_orphan_refunds: DropsOrphanRefunds => ["refund-first"],
     trusting_the_sessions_total: TrustsTheSessionsTotal => ["partly-captured"],
+    dropping_invoices_of_strangers: DropsInvoicesOfStrangers => ["late-session"],
+    taking_back_on_both_events: TakesBackOnBothEvents => ["refund-overtakes"],
+    never_listing_refunds: NeverListsRefunds => ["charge-refunded-alone"],
+    never_reading_charges: NeverReadsCharges => ["old-payment-disputed"],
 }
 
 /// Reached only if something is broken.
@@ -155,10 +161,10 @@ async fn an_endpoint_that_reads_the_payment_behind_a_session_passes() {
 
 #[tokio::test]
 async fn an_app_with_only_subscriptions_has_its_repeats_and_its_outage_checked() {
-    let all = ["duplicate", "race", "outage"];
+    let all = ["duplicate", "race", "outage", "secret-roll"];
     for (flaw, without, scenarios, failed) in [
         (Flaw::None, "fulfilments", &all[..], &[][..]),
-        (Flaw::NoMemory, "fulfilments", &all, &["duplicate", "race"]),
+        (Flaw::NoMemory, "fulfilments", &all, &["duplicate", "race", "secret-roll"]),
         (Flaw::CheckThenInsert, "fulfilments", &all, &["race"]),
         (Flaw::OkOnFailedWrite, "fulfilments", &all, &["outage"]),
         (Flaw::None, "fulfilments,credit_grants", &["outage"], &[]),

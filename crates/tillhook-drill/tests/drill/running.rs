@@ -314,6 +314,13 @@ async fn what_the_fake_api_cannot_answer_is_not_held_against_the_endpoint() {
 }
 
 #[tokio::test]
+async fn an_endpoint_that_never_reads_is_not_blamed_for_a_busy_api() {
+    let shop = Shop::open(Flaw::TiesGoToLastArrival).await;
+    let report = shop.drill(shop.options(&["stripe-busy"])).await;
+    assert_eq!(verdicts(&report), [("stripe-busy", not_checked("the endpoint did not read the subscription"))]);
+}
+
+#[tokio::test]
 async fn a_rate_limit_slows_the_drill_down_and_decides_nothing() {
     let shop = Shop::open(Flaw::LimitsItsRate).await;
     // The greeting and the signup take six requests. The next six are refused, which is more than the drill's retries.

@@ -1,5 +1,7 @@
 //! `tillhook drill`: against tillhook itself, and against the quick handlers with and without it.
 
+mod libraries;
+
 use std::collections::BTreeSet;
 
 use serde_json::Value;
@@ -99,7 +101,8 @@ async fn without_a_key_tillhook_passes_all_that_need_none() {
     // From another folder, so that the token can't come from the config.
     let folder = Folder::new();
     let mut command = drill(&folder, &format!("{}/webhooks/stripe", server.url));
-    command.args(["--json", "--probe-tillhook", &server.admin_url, "--skip", "api,outage,secret-roll"]);
+    command.args(["--json", "--probe-tillhook", &server.admin_url]);
+    command.args(["--skip", "api,outage,secret-roll,charge-refunded-alone,old-payment-disputed"]);
     command.args(["--api-version", "2020-08-27"]).args(PATIENT);
 
     finish(command.env("TILLHOOK_ADMIN_TOKEN", "not-the-token-of-this-server"), b"").await.assert_failed(1, &["401"]);

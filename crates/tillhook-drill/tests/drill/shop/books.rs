@@ -44,7 +44,10 @@ impl Shop {
             self.books().seen.insert(key.clone());
         }
         if self.outage_marker().exists() {
-            return if self.has(Flaw::OkOnFailedWrite) { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+            let is_subscription = event["data"]["object"]["object"] == "subscription";
+            let swallows =
+                self.has(Flaw::OkOnFailedWrite) || (is_subscription && self.has(Flaw::OkOnFailedSubscriptionWrite));
+            return if swallows { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
         }
         match self.apply(event).await {
             Ok(()) => self.books().seen.insert(key),
@@ -61,6 +64,7 @@ impl Shop {
             return Ok(());
         }
         self.follow_life(event).await;
+        self.follow_money_back(event).await?;
         match (text(&event["type"]).as_str(), text(&object["object"]).as_str()) {
             ("v1.checkout.session.completed", _) if !self.has(Flaw::IgnoresThinEvents) => {
                 self.fulfil(&self.ask(&text(&event["related_object"]["url"])).await?).await;
@@ -147,12 +151,13 @@ impl Shop {
             _ => {}
         }
         let lock = self.books().locks.entry(id.clone()).or_default().clone();
-        let _guard = if self.has(Flaw::ReadsWithoutLock) { None } else { Some(lock.lock().await) };
+        let always_reads = self.has(Flaw::AlwaysReadsWithoutLock);
+        let _guard = if self.has(Flaw::ReadsWithoutLock) || always_reads { None } else { Some(lock.lock().await) };
 
         let is_tie = self.books().objects.get(&id).is_some_and(|(second, _)| *second == created);
         let breaks_ties = !matches!(self.flaw, Flaw::LastArrivalWins | Flaw::TiesGoToLastArrival);
         let is_cut = object["items"]["has_more"] == true && !self.has(Flaw::TrustsCutLists);
-        if (is_tie && breaks_ties) || is_cut {
+        if (is_tie && breaks_ties) || is_cut || always_reads {
             let mut current = self.ask(&format!("/v1/subscriptions/{id}")).await?;
             current["items"] = self.ask(&format!("/v1/subscription_items?subscription={id}&limit=100")).await?;
             self.books().objects.insert(id, (created, current));
@@ -179,7 +184,7 @@ impl Shop {
         self.books().objects.get(id).map(|(_, object)| object.clone()).unwrap_or_default()
     }
 
-    async fn ask(&self, path: &str) -> Result<Value, StatusCode> {
+    pub(super) async fn ask(&self, path: &str) -> Result<Value, StatusCode> {
         let request =
             http_client().get(format!("{}{path}", self.stripe_api.get().unwrap())).bearer_auth("rk_test_shop");
         let response = request.send().await.and_then(reqwest::Response::error_for_status);
@@ -199,6 +204,8 @@ impl Shop {
             "credit_grants": lives.grants.get(&ids["subscription"]),
             "user_access": lives.subscriptions.get(&ids["user"]).map(|id| has_access(id, &self.object(id)["status"])),
             "invoice_refunded": lives.payments.get(&ids["invoice"]).and_then(|intent| lives.refunded.get(intent)),
+            "refunds": lives.taken_back.get(&ids["charge"]).map(HashSet::len),
+            "dispute_customer": lives.disputers.get(&ids["dispute"]),
             "fulfilments": fulfilments("session") + fulfilments("payment_intent"),
             "order_status": object("payment_intent")["status"],
             "amount": captured.or(object("session")["amount"].as_i64()),

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
+use axum::http::StatusCode;
 use serde_json::Value;
 
 use super::books::text;
@@ -21,6 +22,10 @@ pub(super) struct Lives {
     pub(super) payments: HashMap<String, String>,
     /// By PaymentIntent.
     pub(super) refunded: HashMap<String, i64>,
+    /// By charge, the keys under which something was taken back.
+    pub(super) taken_back: HashMap<String, HashSet<String>>,
+    /// The customer of each dispute.
+    pub(super) disputers: HashMap<String, String>,
 }
 
 impl Shop {
@@ -60,7 +65,32 @@ impl Shop {
         }
     }
 
+    pub(super) async fn follow_money_back(&self, event: &Value) -> Result<(), StatusCode> {
+        let object = &event["data"]["object"];
+        let take_back = |charge: &Value, key: &Value| {
+            self.lives.lock().unwrap().taken_back.entry(text(charge)).or_default().insert(text(key));
+        };
+        match text(&event["type"]).as_str() {
+            "refund.created" => take_back(&object["charge"], &object["id"]),
+            "charge.refunded" if self.has(Flaw::TakesBackOnBothEvents) => take_back(&object["id"], &event["id"]),
+            "charge.refunded" if !self.has(Flaw::NeverListsRefunds) => {
+                let refunds = self.ask(&format!("/v1/refunds?charge={}", text(&object["id"]))).await?;
+                refunds["data"].as_array().unwrap().iter().for_each(|refund| take_back(&object["id"], &refund["id"]));
+            }
+            "charge.dispute.created" if !self.has(Flaw::NeverReadsCharges) => {
+                let charge = self.ask(&format!("/v1/charges/{}", text(&object["charge"]))).await?;
+                self.lives.lock().unwrap().disputers.insert(text(&object["id"]), text(&charge["customer"]));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
     async fn grant(&self, invoice: &Value, subscription: &str) {
+        let has_user = self.lives.lock().unwrap().subscriptions.values().any(|known| known == subscription);
+        if !has_user && self.has(Flaw::DropsInvoicesOfStrangers) {
+            return;
+        }
         let begins_period = ["subscription_create", "subscription_cycle"].contains(&&*text(&invoice["billing_reason"]));
         if !begins_period && !self.has(Flaw::GrantsForEveryInvoice) {
             return;

@@ -53,6 +53,7 @@ pub enum Flaw {
     RedirectsInvoices,
     ConflictForDuplicates,
     OkOnFailedWrite,
+    OkOnFailedSubscriptionWrite,
     MarksSeenBeforeWork,
     // Fulfilment.
     IgnoresPurchases,
@@ -81,6 +82,7 @@ pub enum Flaw {
     DisputePerCharge,
     SwallowsApiErrors,
     ReadsWithoutLock,
+    AlwaysReadsWithoutLock,
     TrustsCutLists,
     // Lives.
     GrantsOnBothEvents,
@@ -93,6 +95,10 @@ pub enum Flaw {
     IgnoresInvoicePayments,
     DropsOrphanRefunds,
     TrustsTheSessionsTotal,
+    DropsInvoicesOfStrangers,
+    TakesBackOnBothEvents,
+    NeverListsRefunds,
+    NeverReadsCharges,
 }
 
 pub struct Shop {
@@ -138,7 +144,7 @@ impl Shop {
         options.only = only.iter().map(ToString::to_string).collect();
         options.old_secret = Some(SigningSecret::parse("whsec_old00000000000000000000000000000").unwrap());
         options.probe = Some(Probe::Url(self.at("/probe")));
-        options.also = vec![Also::Thin, Also::Versions, Also::Connect];
+        options.also = vec![Also::Thin, Also::Versions, Also::Connect, Also::ChargeRefunds];
         options.stripe_api = Some(0);
         let marker = self.outage_marker().display().to_string();
         options.outage =
