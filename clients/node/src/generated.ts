@@ -93,6 +93,8 @@ export interface Order {
   subscription: string | null;
   /** Whether the events leave the state in doubt. The likeliest one, in the customer's favour, is shown. */
   uncertain: boolean;
+  /** Your own id for the user whom it is for: the one that it names, or else the one who gets its plan. */
+  user_reference: string | null;
 }
 
 /** A one-off purchase is paid for, or free: fulfil it. Once per order. */
@@ -560,6 +562,14 @@ export interface AllowanceChanged {
   timestamp: string;
 }
 
+/** The part of a refund or a dispute that falls on one invoice. */
+export interface InvoiceShare {
+  /** Its part of the amount, as Stripe's integer. */
+  amount: number;
+  /** The id of the invoice. */
+  invoice: string;
+}
+
 export type RefundStatus = string;
 
 /** A refund. */
@@ -574,8 +584,10 @@ export interface Refund {
   customer: string | null;
   /** Stripe's id. */
   id: string;
-  /** The id of the invoice that the payment paid. */
+  /** The id of the invoice that the payment paid. Of several, one. */
   invoice: string | null;
+  /** Each invoice that the payment paid, with its part of the amount. */
+  invoices: Array<InvoiceShare>;
   /** The id of the order, if the payment is known to be one. */
   order: string | null;
   /** The id of the charge's PaymentIntent. */
@@ -662,8 +674,10 @@ export interface Dispute {
   due_by: string | null;
   /** Stripe's id. */
   id: string;
-  /** The id of the invoice that the payment paid. */
+  /** The id of the invoice that the payment paid. Of several, one. */
   invoice: string | null;
+  /** Each invoice that the payment paid, with its part of the amount. */
+  invoices: Array<InvoiceShare>;
   /** The id of the order, if the payment is known to be one. */
   order: string | null;
   /** The id of the charge's PaymentIntent. */

@@ -28,6 +28,7 @@ __all__ = [
     "Invoice",
     "InvoiceLine",
     "InvoicePaid",
+    "InvoiceShare",
     "InvoiceStatus",
     "LineItem",
     "Order",
@@ -156,6 +157,8 @@ class Order(TypedDict):
     """The id of the subscription that it started."""
     uncertain: bool
     """Whether the events leave the state in doubt. The likeliest one, in the customer's favour, is shown."""
+    user_reference: str | None
+    """Your own id for the user whom it is for: the one that it names, or else the one who gets its plan."""
 
 
 class OrderPaid(TypedDict):
@@ -648,6 +651,15 @@ class AllowanceChanged(TypedDict):
     """When the fact was recorded."""
 
 
+class InvoiceShare(TypedDict):
+    """The part of a refund or a dispute that falls on one invoice."""
+
+    amount: int
+    """Its part of the amount, as Stripe's integer."""
+    invoice: str
+    """The id of the invoice."""
+
+
 RefundStatus: TypeAlias = str
 
 
@@ -665,7 +677,9 @@ class Refund(TypedDict):
     id: str
     """Stripe's id."""
     invoice: str | None
-    """The id of the invoice that the payment paid."""
+    """The id of the invoice that the payment paid. Of several, one."""
+    invoices: list[InvoiceShare]
+    """Each invoice that the payment paid, with its part of the amount."""
     order: str | None
     """The id of the order, if the payment is known to be one."""
     payment_intent: str | None
@@ -758,7 +772,9 @@ class Dispute(TypedDict):
     id: str
     """Stripe's id."""
     invoice: str | None
-    """The id of the invoice that the payment paid."""
+    """The id of the invoice that the payment paid. Of several, one."""
+    invoices: list[InvoiceShare]
+    """Each invoice that the payment paid, with its part of the amount."""
     order: str | None
     """The id of the order, if the payment is known to be one."""
     payment_intent: str | None

@@ -208,7 +208,7 @@ impl Subject for Order {
         self.email = None;
         self.shipping = None;
         self.metadata.clear();
-        disguise_all([&mut self.reference]);
+        disguise_all([&mut self.reference, &mut self.user_reference]);
     }
 }
 

@@ -296,7 +296,7 @@ impl Ledger {
         ids.iter().filter_map(|id| self.grant_in_row(id).transpose()).collect()
     }
 
-    /// The id of a subscription or an order in this row that grants under `old`, and would have no plan under `new`.
+    /// Names a subscription, an order or a grant in this row that gives a plan under `old`, and wouldn't under `new`.
     pub fn loses_plan(&self, key: &Key, old: &Rules, new: &Plans, now: Timestamp) -> Result<Option<String>, Missing> {
         let rows = self.draft();
         let now = now.as_second();
@@ -309,6 +309,10 @@ impl Ledger {
             }
             Kind::Sales => {
                 rows.get::<sales::Sales>(&key.id)?.and_then(|row| row.derived.first_to_lose(&old.plans, new, now))
+            }
+            Kind::Grant => {
+                let grant = rows.get::<grant::Grant>(&key.id)?.map(|row| &row.record);
+                grant.filter(|it| it.loses_plan(&old.plans, new, now)).map(|it| format!("a grant of `{}`", it.plan))
             }
             _ => None,
         })

@@ -46,7 +46,7 @@ pub struct Named {
 pub struct GrantArgs {
     #[command(flatten)]
     named: Named,
-    /// How long it lasts from now, such as 30d [default: until it is revoked]
+    /// How long it lasts from now, such as 30d, or forever [default: until it is revoked; for a pack, its credits once]
     #[arg(long = "for", value_name = "TIME")]
     lasts: Option<String>,
     /// Why it is given
@@ -101,8 +101,9 @@ pub async fn list(args: ListArgs, file: Option<&Path>) -> anyhow::Result<ExitCod
     Ok(ExitCode::SUCCESS)
 }
 
-fn describe(Grant { reference, plan, active, ends_at, note, .. }: &Grant) -> String {
+fn describe(Grant { reference, plan, pack, active, starts_at, ends_at, note, .. }: &Grant) -> String {
     let state = match (active, ends_at.map(time)) {
+        (true, _) if *pack => format!("was given the credits of {plan} once, at {}", time(*starts_at)),
         (true, None) => format!("is given {plan} until it is revoked"),
         (true, Some(end)) => format!("is given {plan} until {end}"),
         (false, Some(end)) => format!("was given {plan} until {end}"),

@@ -402,6 +402,15 @@ fn a_mistake_in_the_plans_has_its_line_and_remedy() {
         ("lasts = 'lifetime'", "line 8: plans.pro.lasts must be \"forever\" or a time"),
         ("price = 'price_2'", "line 8: plans.pro.price is an unknown key; did you mean `prices`?"),
         ("products = ['price_2']", "line 8: plans.pro.products: price_2 is a price: move it to `prices`"),
+        ("[plans.Pro]", "line 8: plans.Pro: the plan `pro` has this name already"),
+        (
+            "[plans.b.limits]\nseats = 1\nSeats = 2",
+            "line 9: plans.b.limits.seats: `seats` differs only by case from `Seats`",
+        ),
+        (
+            "products = ['prod_2']\n[sources.stripe.only]\nproducts = ['prod_1']",
+            "line 8: plans.pro.products: prod_2 would grant nothing",
+        ),
         ("[plans]\ncredits = 5", "line 9: plans.credits belongs in a table with a name of your choice"),
     ] {
         assert_refused(read(&format!("{before}{rest}")), words);

@@ -32,6 +32,8 @@ pub struct Order {
     pub customer: Option<String>,
     /// Your own id for it: `client_reference_id`, else the one in its metadata.
     pub reference: Option<String>,
+    /// Your own id for the user whom it is for: the one that it names, or else the one who gets its plan.
+    pub user_reference: Option<String>,
     /// The buyer's e-mail address.
     pub email: Option<String>,
     /// The total, or what was captured of it, as Stripe's integer.
@@ -252,7 +254,9 @@ pub struct Grant {
     pub reference: String,
     /// The plan's name.
     pub plan: String,
-    /// Whether it gives the plan now.
+    /// Whether it gives only the plan's credits, and those once.
+    pub pack: bool,
+    /// Whether it is in force now.
     pub active: bool,
     /// When it was given.
     pub starts_at: Timestamp,
@@ -345,6 +349,18 @@ pub struct InvoiceLine {
     pub period_end: Option<Timestamp>,
 }
 
+/// The part of a refund or a dispute that falls on one invoice.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
+#[serde(default)]
+#[non_exhaustive]
+pub struct InvoiceShare {
+    /// The id of the invoice.
+    pub invoice: String,
+    /// Its part of the amount, as Stripe's integer.
+    pub amount: i64,
+}
+
 /// A refund.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
@@ -365,8 +381,10 @@ pub struct Refund {
     pub payment_intent: Option<String>,
     /// The id of the order, if the payment is known to be one.
     pub order: Option<String>,
-    /// The id of the invoice that the payment paid.
+    /// The id of the invoice that the payment paid. Of several, one.
     pub invoice: Option<String>,
+    /// Each invoice that the payment paid, with its part of the amount.
+    pub invoices: Vec<InvoiceShare>,
     /// The id of that invoice's subscription.
     pub subscription: Option<String>,
     /// The order's reference, else the invoice's.
@@ -403,8 +421,10 @@ pub struct Dispute {
     pub payment_intent: Option<String>,
     /// The id of the order, if the payment is known to be one.
     pub order: Option<String>,
-    /// The id of the invoice that the payment paid.
+    /// The id of the invoice that the payment paid. Of several, one.
     pub invoice: Option<String>,
+    /// Each invoice that the payment paid, with its part of the amount.
+    pub invoices: Vec<InvoiceShare>,
     /// The id of that invoice's subscription.
     pub subscription: Option<String>,
     /// The order's reference, else the invoice's.

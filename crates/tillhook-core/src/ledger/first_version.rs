@@ -77,7 +77,7 @@ fn payment(row: &mut Row<Payment>, old: &Value) -> Option<()> {
         session.client_reference.clone()
     });
     let of_intent = purchase.intent.details.kept_reference.clone();
-    row.derived.naming = Naming { names_order: of_intent.is_some(), reference: of_session.or(of_intent) };
+    row.derived.naming = Naming { names_order: of_intent.is_some(), reference: of_session.or(of_intent), user: None };
     let order = &old["o"];
     for status in field::<Vec<String>>(&order["t"])? {
         note_fact(&mut row.told, &format!("order.{status}"), "");

@@ -25,6 +25,7 @@ use super::{
 };
 use crate::{
     envelope::Envelope,
+    fact::Metadata,
     json::{self, Json, Selection},
 };
 
@@ -56,6 +57,8 @@ pub struct Observation {
     has_failed: bool,
     /// The subject as it was before it was scrubbed, which still shows whose it is. Nothing of it is stored.
     unscrubbed: Option<Arc<dyn Observed>>,
+    /// The id and the metadata of a session in `setup` mode that was read. They too only show whose it is.
+    pub(super) setup: Option<(String, Metadata)>,
 }
 
 /// How a read has ended.
@@ -78,6 +81,7 @@ impl Observation {
             flags: Vec::new(),
             has_failed: false,
             unscrubbed: None,
+            setup: None,
         }
     }
 
@@ -90,7 +94,7 @@ impl Observation {
             return Observation::of_twin(read, body);
         }
         let flags = Flags::default();
-        let subject = json::with(body, Selection::of(fields::wanted), |parsed| {
+        let parsed = json::with(body, Selection::of(fields::wanted), |parsed| {
             let object = Fields::new(&parsed.json, &flags);
             let moment = Moment { second, event: None, action: "" };
             let subject = parse_reply(
@@ -103,12 +107,14 @@ impl Observation {
                     noticed_at: read.noticed_at,
                 },
             );
-            if flags.is_too_large(parsed) { None } else { subject }
+            let is_setup = read.target == Target::Session && subject.is_none() && object.word("mode") == Some("setup");
+            let setup = is_setup.then(|| (read.id.clone(), object.metadata("metadata")));
+            if flags.is_too_large(parsed) { (None, None) } else { (subject, setup) }
         });
-        if subject.is_none() {
+        if parsed.is_none() {
             flags.add("Stripe's reply is not JSON".into());
         }
-        let subject = subject.flatten();
+        let (subject, setup) = parsed.unwrap_or_default();
         // These show by themselves that they have come. A whole invoice may yet lose to a cut one of the same second,
         // and is then read again.
         let is_plain =
@@ -116,7 +122,7 @@ impl Observation {
         let exhausted = (!is_plain || subject.is_none()).then(|| read.clone());
         let flags = flags.into_vec();
         let has_failed = subject.is_none() && !flags.is_empty();
-        Observation { subject, exhausted, flags, has_failed, ..Observation::empty(read.mode) }
+        Observation { subject, exhausted, flags, has_failed, setup, ..Observation::empty(read.mode) }
     }
 
     /// A snapshot event that was read, which tells what it would have as a webhook.
@@ -138,6 +144,11 @@ impl Observation {
     /// the new end, and the new note if there is one.
     pub fn grant(reference: &str, plan: &str, lasts: Option<Duration>, note: Option<String>) -> Observation {
         Observation::of_decision(reference, plan, Action::Give { lasts, note })
+    }
+
+    /// Gives a user a plan's credits by hand, once, and not the plan. Giving them again changes only the note.
+    pub fn grant_pack(reference: &str, plan: &str, note: Option<String>) -> Observation {
+        Observation::of_decision(reference, plan, Action::GivePack { note })
     }
 
     /// Ends a grant, if it is running.

@@ -226,8 +226,8 @@ impl Plan {
 
     fn check_beside(&self, earlier: &Plan) -> Result<(), PlanError> {
         let other = &earlier.name;
-        if self.name == *other {
-            let message = "two plans have this name: rename one".to_owned();
+        if self.name.to_lowercase() == other.to_lowercase() {
+            let message = format!("the plan `{other}` has this name already: rename one, by more than its case");
             return Err(PlanError { plan: self.name.clone(), key: None, entry: None, message });
         }
         if self.default && earlier.default {
@@ -245,6 +245,23 @@ impl Plan {
         }
         Ok(())
     }
+}
+
+/// An app asks for a limit or a feature by one name, so a second spelling would never be found.
+fn check_spellings(plans: &[Plan]) -> Result<(), PlanError> {
+    let mut spellings = BTreeMap::new();
+    for plan in plans {
+        let limits = plan.limits.keys().map(|name| ("limits", name));
+        for (key, name) in limits.chain(plan.features.iter().map(|name| ("features", name))) {
+            let (first, place) = *spellings.entry((key, name.to_lowercase())).or_insert((name, &plan.name));
+            if first != name {
+                let message =
+                    format!("`{name}` differs only by case from `{first}` in the plan `{place}`: spell them alike");
+                return Err(plan.entry_error(key, name, message));
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Whether a plan may have this name.
@@ -314,6 +331,7 @@ impl Plans {
             checked.iter().try_for_each(|earlier| plan.check_beside(earlier))?;
             checked.push(plan);
         }
+        check_spellings(&checked)?;
         Ok(Plans(Arc::new(checked)))
     }
 
@@ -335,6 +353,17 @@ impl Plans {
     /// The plan that everyone has.
     pub fn default_plan(&self) -> Option<&Plan> {
         self.iter().find(|plan| plan.default)
+    }
+
+    /// Whether a plan is a pack: it has nothing but credits, where another paid plan has features or limits. Only Stripe
+    /// knows which prices recur, and where credits are all that is sold, a subscription's plan looks the same.
+    pub fn is_pack(&self, name: &str) -> bool {
+        let is_bare = |plan: &Plan| {
+            plan.credits > 0
+                && *plan == Plan::new(name).prices(&plan.prices).products(&plan.products).credits(plan.credits)
+        };
+        let has_perks = |plan: &Plan| !(plan.default || (plan.features.is_empty() && plan.limits.is_empty()));
+        self.get(name).is_some_and(is_bare) && self.iter().any(has_perks)
     }
 
     /// The plan that a price gives: the one that names its id, else its lookup key, else its product.

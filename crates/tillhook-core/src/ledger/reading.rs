@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{
     fields::{self, Fields, Flags, Payload},
-    key::{Key, Kind},
+    key::{Key, Kind, keys},
     kinds,
     merge::Observed,
     observation::Observation,
@@ -121,6 +121,8 @@ pub struct Reading {
     subject: Option<Arc<dyn Observed>>,
     /// Whether it shows a Checkout Session in `setup` mode, of which the ledger keeps nothing.
     is_setup: bool,
+    /// The id of a thin `invoice.upcoming`. It names no object, so its own row says whose it is.
+    announcement: Option<String>,
 }
 
 impl Reading {
@@ -138,6 +140,7 @@ impl Reading {
             target: None,
             subject: None,
             is_setup: false,
+            announcement: None,
         }
     }
 
@@ -146,6 +149,7 @@ impl Reading {
         let subject = self.subject.as_deref()?;
         let target = self.target?;
         let named = match target {
+            _ if self.announcement.is_some() => keys(Kind::Order, [self.announcement.as_ref()]).next(),
             Target::Invoice => subject.keys().into_iter().find(|key| key.kind == Kind::Notice),
             Target::InvoicePayment => subject.keys().pop(),
             _ => None,
@@ -219,7 +223,21 @@ fn read_json(envelope: &Envelope, parsed: &Parsed) -> Reading {
     let flags = if is_read { flags.into_vec() } else { Vec::new() };
     let metadata = fields.metadata("metadata");
     let is_setup = target == Some(Target::Session) && subject.is_none() && fields.word("mode") == Some("setup");
-    Reading { object, customer, lane, terms, metadata, position, observation, flags, target, subject, is_setup }
+    let announcement = (envelope.thin && action == "upcoming").then(|| envelope.id.clone());
+    Reading {
+        object,
+        customer,
+        lane,
+        terms,
+        metadata,
+        position,
+        observation,
+        flags,
+        target,
+        subject,
+        is_setup,
+        announcement,
+    }
 }
 
 /// A thin event only says which object to read.

@@ -125,3 +125,46 @@ fn a_renewal_is_announced_once_for_each_period() {
         .pass(99)
         .expect(&json!({"subscription.renewing": []}));
 }
+
+#[test]
+fn a_notice_is_false_once_what_it_announces_is_off() {
+    let trial = |at, end: i64| sub("updated", at, json!({"status": "trialing", "trial_end": T + end * DAY}));
+    let ending = |end: i64| sub("updated", 70, json!({"cancel_at": T + end * DAY}));
+    let ended = |at: i64, reason: &str| {
+        sub("deleted", at, json!({"ended_at": T + at, "cancellation_details": {"reason": reason}}))
+    };
+    let failed = |at, count, next: Option<i64>| {
+        invoice("payment_failed", at, json!({"attempt_count": count, "next_payment_attempt": next}))
+    };
+    let will_end = sub("trial_will_end", 0, trial(0, 3).object().clone());
+    let upcoming = invoice("upcoming", 0, json!({"id": null, "status": "draft", "created": T + 3 * DAY}));
+    let needed = invoice("payment_action_required", 0, json!({"status": "open"}));
+    let first = failed(0, 1, Some(T + DAY));
+    let last = failed(0, 4, None);
+    let table = [
+        (&will_end, "trial_ending", vec![trial(70, 3)], None),
+        (&will_end, "trial_ending", vec![trial(70, 9)], Some("moved")),
+        (&will_end, "trial_ending", vec![sub("updated", 70, json!({}))], Some("trial has ended")),
+        (&upcoming, "renewing", vec![ending(33)], None),
+        (&upcoming, "renewing", vec![ending(3)], Some("set to end")),
+        (&upcoming, "renewing", vec![ending(3), sub("updated", 80, json!({}))], None),
+        (&needed, "action_required", vec![invoice("voided", 9, json!({}))], Some("voided")),
+        (&needed, "action_required", vec![ended(DAY, "payment_failed")], Some("subscription has ended")),
+        (&first, "payment_failed", vec![invoice("paid", 70, json!({}))], Some("paid")),
+        (&first, "payment_failed", vec![invoice("voided", DAY, json!({}))], Some("voided")),
+        (&first, "payment_failed", vec![ended(70, "cancellation_requested")], Some("subscription has ended")),
+        (&first, "payment_failed", vec![failed(DAY, 2, None), ended(DAY, "payment_failed")], Some("has ended")),
+        // A bank debit, the failure that ended it, and the invoice that came after its end.
+        (&last, "payment_failed", vec![invoice("voided", 1, json!({"attempt_count": 4}))], None),
+        (&last, "payment_failed", vec![ended(2, "payment_failed")], None),
+        (&first, "payment_failed", vec![ended(-5, "cancellation_requested")], None),
+    ];
+    for (row, (notice, kind, later, expected)) in table.into_iter().enumerate() {
+        let kind = format!("subscription.{kind}");
+        let mut world = World::new();
+        assert_eq!(world.send(&sub("created", -9, json!({}))).send(notice).pass(60).why_false(&kind), None);
+        let why = later.iter().fold(&mut world, World::send).why_false(&kind);
+        assert_eq!(why.is_some(), expected.is_some(), "row {row}: {why:?}");
+        assert!(why.unwrap_or_default().contains(expected.unwrap_or_default()), "row {row}: {why:?}");
+    }
+}

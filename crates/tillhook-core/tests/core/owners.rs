@@ -138,10 +138,18 @@ fn the_invoices_of_one_payment_share_what_goes_back() {
     world.send(&invoice("paid", 0, json!({}))).send(&invoice("paid", 0, json!({"id": "in_2"})));
     for (refunded, first, second) in [(3000, 1000, 2000), (500, 166, 334)] {
         let refund = refund("created", 9, json!({"amount": refunded}));
+        let shares = |first, second| json!({"invoices": [{"invoice": "in_1", "amount": first}, {"invoice": "in_2", "amount": second}]});
+        let events = [part("in_1", 1000), part("in_2", 2000), refund.clone()];
+        events
+            .iter()
+            .fold(&mut world.clone(), World::send)
+            .pass(60)
+            .expect(&json!({"refund.succeeded": [shares(first, second)]}));
         world.in_any_order(
             &[part("in_1", 1000), part("in_2", 2000), refund, dispute("created", 9, json!({}))],
             json!({"invoice in_1": {"amount_refunded": first, "disputed": true},
-                "invoice in_2": {"amount_refunded": second, "disputed": true}, "refund.succeeded": [{}]}),
+                "invoice in_2": {"amount_refunded": second, "disputed": true}, "refund.succeeded": [{}],
+                "refund re_1": shares(first, second), "dispute dp_1": shares(666, 1334)}),
         );
     }
 }

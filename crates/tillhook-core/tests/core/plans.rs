@@ -83,7 +83,10 @@ fn a_mistake_in_the_plans_names_its_place() {
         (plan().prices(["prod_Q1x"]), "plans.new.prices: prod_Q1x is a product"),
         (plan().products(["price_1"]), "plans.new.products: price_1 is a price"),
         (plan().prices([" price_1"]), "plans.new.prices: \" price_1\" is empty or has spaces"),
-        (Plan::new("pro"), "plans.pro: two plans have this name"),
+        (Plan::new("pro"), "plans.pro: the plan `pro` has this name already"),
+        (Plan::new("Pro"), "plans.Pro: the plan `pro` has this name already"),
+        (plan().limit("Seats", 1), "plans.new.limits: `Seats` differs only by case from `seats` in the plan `basic`"),
+        (plan().features(["api", "API"]), "plans.new.features: `API` differs only by case from `api`"),
         (Plan::new("a/b"), "plans.a/b: name the plan"),
     ] {
         let error = Plans::new(catalog().into_iter().chain([wrong])).unwrap_err().to_string();
@@ -270,13 +273,29 @@ fn an_orders_user_is_its_own_else_its_client_reference_if_that_is_one_else_its_c
         let mut world = shop();
         world.rules.client_reference = client_reference;
         let events = bought(metadata);
-        world.in_any_order(&events, json!({format!("access {user}"): {"plan": "lifetime"}}));
+        let named = json!({"user_reference": user});
+        let outcomes =
+            json!({format!("access {user}"): {"plan": "lifetime"}, "order.paid": [named], "order pi_1": named});
+        world.in_any_order(&events, outcomes);
         world.send(&events[0]).send(&events[1]).pass(60);
         let active: Vec<_> =
             ["u1", "u2", "u3"].into_iter().filter(|id| world.look_up("access", id)["active"] == true).collect();
         assert_eq!(active, [user]);
         assert_eq!(world.plan_problems, []);
     }
+}
+
+#[test]
+fn only_the_order_of_a_plan_waits_for_its_customers_user() {
+    let bought = |plan| order("1", 0, "", json!({"customer": "cus_1", "metadata": {"plan": plan}}));
+    let nobodys = json!({"order.paid": [{"user_reference": null}]});
+    shop().send(&bought("other")).expect(&nobodys);
+    let mut world = shop();
+    world.send(&bought("pass")).pass(9).expect(&json!({"order.paid": []}));
+    world.clone().pass(1).expect(&nobodys);
+    world
+        .send(&customer("created", 0, json!({"userId": "u3"})))
+        .expect(&json!({"order.paid": [{"user_reference": "u3"}]}));
 }
 
 #[test]

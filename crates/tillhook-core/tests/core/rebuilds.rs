@@ -136,12 +136,12 @@ fn first_version() -> World {
 #[test]
 fn rows_of_the_first_version_lose_nothing_with_or_without_their_events() {
     let mut fresh = one_of_each();
-    // Until the rebuild, access lacks the fields that the first version didn't keep.
+    // Until the rebuild, access and orders lack the fields that the first version didn't keep.
     let access = json!({"active": true, "reference": "u1", "prices": ["price_a"], "products": ["prod_a"]});
     first_version().expect(&json!({"access cus_1": access, "access u1": access}));
-    for (what, id) in
-        [("order", "pi_1"), ("subscription", "sub_1"), ("invoice", "in_1"), ("refund", "re_1"), ("dispute", "dp_1")]
-    {
+    let order = with(fresh.look_up("order", "pi_1"), json!({"user_reference": null}));
+    assert_eq!(first_version().look_up("order", "pi_1"), order);
+    for (what, id) in [("subscription", "sub_1"), ("invoice", "in_1"), ("refund", "re_1"), ("dispute", "dp_1")] {
         assert_eq!(first_version().look_up(what, id), fresh.look_up(what, id));
     }
     fresh.pass(7 * DAY);

@@ -1,7 +1,7 @@
 //! On an account that two apps share, only this app's objects count.
 
 use serde_json::{Value, json};
-use tillhook_core::ledger::{Key, Kind, Lasts, Only, Plan, Plans, scrub};
+use tillhook_core::ledger::{Key, Kind, Lasts, Only, Plan, Plans, Verdict, scrub};
 
 use crate::{
     events::*,
@@ -162,5 +162,24 @@ fn a_plan_bought_for_good_outlives_the_metadata_of_its_order() {
         row.state = scrub(&row.key, &row.state, &world.rules).expect("a sound row");
         world.rules.only.insert("stripe".into(), by_metadata().product("prod_new"));
         assert_eq!(world.rebuild(&[]).look_up("access", "42")["active"] == true, is_active, "{app}");
+    }
+}
+
+#[test]
+fn a_thin_event_that_names_no_row_of_the_ledger_follows_its_owner() {
+    let upcoming = invoice("upcoming", 0, json!({"id": null, "status": "draft"})).thin();
+    let announcement = format!("upcoming:{}:notice={T}", upcoming.0["id"].as_str().expect("an id"));
+    let fetched = with(upcoming.0.clone(), json!({"data": {"subscription": "sub_1"}, "snapshot_event": "evt_twin"}));
+    for (app, verdict) in [("shop", Verdict::Released), ("blog", Verdict::Foreign)] {
+        let setup = session("completed", 0, with(of_app(app), json!({"mode": "setup", "payment_intent": null})));
+        for (thin, read, reply) in
+            [(&upcoming, &*announcement, &fetched), (&setup.thin(), "session:cs_1", setup.object())]
+        {
+            let mut world = World { can_read: true, ..sharing(by_metadata()) };
+            world.send(&sub("created", 0, of_app(app))).receive(thin).pass(60);
+            assert_eq!(world.verdicts, [Verdict::Awaited], "{read}");
+            world.reply(read, 60, reply).pass(600);
+            assert_eq!(world.verdicts, [Verdict::Awaited, verdict], "{read}");
+        }
     }
 }

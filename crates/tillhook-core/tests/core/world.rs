@@ -8,6 +8,7 @@ use tillhook_core::{
     fact::Fact,
     ledger::{
         Context, Effects, Key, Kind, Ledger, Missing, Observation, PastDue, PlanProblem, Read, Rules, Scope, StoredRow,
+        Verdict,
     },
 };
 
@@ -38,6 +39,8 @@ pub struct World {
     pub flags: Vec<String>,
     pub unexplained_refunds: Vec<String>,
     pub plan_problems: Vec<PlanProblem>,
+    /// What has been said of withheld events, in order.
+    pub verdicts: Vec<Verdict>,
     pub cost: Cost,
     /// How many folds were left to a later version.
     pub deferred: usize,
@@ -59,6 +62,7 @@ impl World {
             flags: Vec::new(),
             unexplained_refunds: Vec::new(),
             plan_problems: Vec::new(),
+            verdicts: Vec::new(),
             cost: Cost::default(),
             deferred: 0,
         }
@@ -100,6 +104,7 @@ impl World {
                 self.facts.push(fact);
             }
             self.deferred += usize::from(effects.is_deferred);
+            self.verdicts.extend(effects.verdicts.into_iter().chain(effects.withheld).map(|(_, verdict)| verdict));
             self.reads.extend(effects.reads);
             self.flags.extend(effects.flags);
             self.plan_problems.extend(effects.plan_problems);
@@ -123,6 +128,18 @@ impl World {
         let reading = event.read();
         self.flags.extend(reading.flags);
         self.fold(&reading.observation.iter().collect::<Vec<_>>())
+    }
+
+    /// Sends an event that may be withheld.
+    pub fn receive(&mut self, event: &Event) -> &mut World {
+        self.transact(&[event.read()], |ledger, reading, cx| ledger.fold_event(reading, cx));
+        self
+    }
+
+    /// Why the first fact of a type has become false, if it has.
+    pub fn why_false(&self, kind: &str) -> Option<&'static str> {
+        let fact = self.facts.iter().find(|fact| fact.kind() == kind).expect("the fact");
+        self.supply(&mut Ledger::new(self.scope.clone()), &mut Cost::default(), |ledger| ledger.why_false(&fact.data))
     }
 
     pub fn send_as_history(&mut self, event: &Event) -> &mut World {

@@ -167,7 +167,9 @@ impl Truth {
 
     /// The share of a payment that hasn't gone back.
     fn kept(&self, paid: &Paid) -> f64 {
-        if self.is_disputed(paid) { 0.0 } else { 1.0 - paid.amount_refunded as f64 / paid.total.max(1) as f64 }
+        // A payment may also have settled what an earlier invoice left owing.
+        let refunded = paid.amount_refunded.min(paid.total.max(1)) as f64 / paid.total.max(1) as f64;
+        if self.is_disputed(paid) { 0.0 } else { 1.0 - refunded }
     }
 
     /// In the order in which they were made.
@@ -298,10 +300,15 @@ fn fill(buckets: &mut [Bucket], bought: &[Bought], paid: &Paid, offers: &[Offer]
         }
     }
     let Some((period, difference)) = begun.zip(carried) else { return false };
-    let is_first =
-        |bucket: &&mut Bucket| bucket.stretches.iter().any(|it| it.0 == period.end && it.1.start == period.start);
-    let Some(first) = buckets.iter_mut().find(is_first) else { return false };
-    let credits = first.by_invoice.entry(paid.id.clone()).or_default();
-    *credits += difference;
+    let is_own = |bucket: &&mut Bucket| bucket.stretches.iter().any(|it| it.0 == period.end);
+    let mut months: Vec<_> = buckets.iter_mut().filter(is_own).collect();
+    months.sort_by_key(|month| (month.is_later_month, month.period.start));
+    let each = difference / months.len() as f64;
+    let begun = months.iter().filter(|month| !month.is_later_month || month.period.start < month.period.end).count();
+    for month in 0..months.len() {
+        // A month that never begins leaves a gain to the last one that does.
+        let month = if each > 0.0 { month.min(begun.max(1) - 1) } else { month };
+        *months[month].by_invoice.entry(paid.id.clone()).or_default() += each;
+    }
     difference < 0.0
 }

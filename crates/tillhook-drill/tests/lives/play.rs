@@ -4,6 +4,7 @@ use std::fmt::Write;
 
 use fastrand::Rng;
 use serde_json::Value;
+use tillhook_drill::model::{Paid, PaidLine};
 
 use crate::app::text;
 use crate::conditions::Conditions;
@@ -125,12 +126,20 @@ pub fn play(script: &Script, conditions: Conditions, checks: Checks, mut rng: Rn
     }
 }
 
-/// The steps, and then the arrivals, reads and facts in their order. Times are seconds from the life's start.
+/// The steps and the payments, and then the arrivals, reads and facts in their order. Times are seconds from the life's start.
 fn story(play: &Play, faults: &[(String, String)]) -> String {
     let life = &play.script.life;
     let start = life.setup().start;
     let mut story = format!("{:?}\n{:?}\n", life.setup(), play.conditions);
     life.steps().iter().for_each(|step| _ = writeln!(story, "  {step:?}"));
+    for paid in &play.script.truth.payments {
+        let Paid { id, at, total, amount_refunded, .. } = paid;
+        _ = writeln!(story, "  paid {id} at {}: {total}, less {amount_refunded}", at - start);
+        for PaidLine { kind, quantity, price, period, amount, .. } in &paid.lines {
+            let (from, to) = (period.start - start, period.end - start);
+            _ = writeln!(story, "      {kind:?} {quantity} {} from {from} to {to}: {amount}", price.id);
+        }
+    }
     for (at, entry) in &play.engine.log {
         let line = match entry {
             Entry::Arrived(arrival) => {

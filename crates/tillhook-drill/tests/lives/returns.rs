@@ -95,6 +95,7 @@ fn fields(returned: &Returned, paid: &Paid) -> Value {
     } else {
         fields["order"] = Value::Null;
         fields["invoice"] = paid.id.as_str().into();
+        fields["invoices"] = json!([{"invoice": paid.id, "amount": returned.amount}]);
     }
     fields
 }
@@ -117,7 +118,7 @@ fn owner_came_late(play: &Play, paid: &Paid, told: &Told, field: &str) -> bool {
     match field {
         "customer" => is_late(intent, &paid.customer),
         "order" => late_reference(play, paid, told).is_some(),
-        "invoice" => is_invoice_late,
+        "invoice" | "invoices" => is_invoice_late,
         "subscription" => is_invoice_late || is_invoice_unseen,
         "reference" => is_invoice_late || is_invoice_unseen || late_reference(play, paid, told).is_some(),
         _ => false,

@@ -255,7 +255,7 @@ fn arrivals(tenants: &[Tenant; 2], is_thin: bool, end: Millis, rng: &mut Rng) ->
     let mut arrivals = Vec::new();
     for (tenant, is_ours) in tenants.iter().zip([true, false]) {
         for event in tenant.script.events() {
-            let sent = if is_thin && event.event_type() != "invoice.upcoming" { event.thin() } else { event.clone() };
+            let sent = if is_thin { event.thin() } else { event.clone() };
             let body = tenant.bytes(sent.json());
             let reading = ledger::read(&Envelope::parse(&body).expect("an event"), &body);
             let earliest = event.created() * SECOND;
@@ -322,7 +322,12 @@ fn play(seed: u64) {
                 0..=1
             }
             // A draft that is deleted can't be read.
-            false => 0..=usize::from(!shows_its_owner && (!can_read || is_thin && object["status"] == "draft")),
+            false => {
+                0..=usize::from(
+                    !shows_its_owner
+                        && (!can_read || is_thin && object["status"] == "draft" && kind != "invoice.upcoming"),
+                )
+            }
         };
         assert!(allowed.contains(&times), "{case}: {kind} of {} was forwarded {times} times", object["id"]);
     }

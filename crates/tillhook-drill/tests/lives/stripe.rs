@@ -57,7 +57,13 @@ fn thin_events(script: &Script, id: Option<&str>, request: &Request, at: i64) ->
     match (id, request.query.as_slice()) {
         (Some(id), []) => {
             let mut previews = events.filter(|event| event.event_type() == "invoice.upcoming");
-            previews.find(|event| event.thin().id() == id).map(fetched)
+            let preview = previews.find(|event| event.thin().id() == id)?;
+            let invoice = preview.object();
+            let subscription =
+                invoice.pointer("/parent/subscription_details/subscription").or(invoice.get("subscription"));
+            let mut event = fetched(preview);
+            event["data"] = json!({"customer": invoice["customer"], "subscription": subscription});
+            Some(event)
         }
         (None, [("object_id", object)]) => {
             let own = events.filter(|event| event.object()["id"] == *object);

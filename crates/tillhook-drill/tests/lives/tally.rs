@@ -21,6 +21,8 @@ pub enum Exemption {
     PriceReplacedBeforeRead,
     /// No key, a subscription changed several times in one second, and access is marked `uncertain`.
     ChangesInOneSecond,
+    /// Two periods began in one second and the later credits nothing of the earlier, so no invoice shows their order.
+    PeriodsInOneSecond,
     /// No key, and all that shows a payment to be only authorised came after the refund that released it had waited.
     /// The app takes the money back, and must then be told to give it again.
     LateAuthorisation,

@@ -72,7 +72,10 @@ impl NameChecker<'_> {
                     continue;
                 };
                 self.found(subject(), id, &price.product);
-                if price.recurring.is_none() && plan.lasts.is_none() && plan.credits == 0 {
+                if plan.default && price.unit_amount > Some(0) {
+                    let text = format!("{id} costs money, and gives only what everyone has; move it to another plan");
+                    self.findings.push(Finding::new(Level::Failure, subject(), text));
+                } else if price.recurring.is_none() && !plan.default && plan.lasts.is_none() && plan.credits == 0 {
                     let text = format!("{id} is a one-off price, which gives nothing until the plan has `lasts`");
                     self.findings.push(Finding::new(Level::Warning, subject(), text));
                 }

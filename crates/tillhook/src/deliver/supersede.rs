@@ -10,7 +10,8 @@ use crate::{
     store::{
         MessageKey,
         deliveries::Origin,
-        exchange::{Accepted, LeasedDelivery, Notice, Topic, TopicKind},
+        exchange::{Accepted, LeasedDelivery, Topic, TopicKind},
+        notices::Notice,
     },
 };
 
@@ -78,8 +79,7 @@ pub(super) fn reason_to_skip(delivery: &LeasedDelivery, history: &History) -> Op
     if delivery.message.is_fact() {
         let is_replaced = delivery.peers.iter().any(|peer| peer.rank > delivery.position.rank);
         return match delivery.notice {
-            Some(Notice::InvoicePaid) => Some("the invoice has been paid since"),
-            Some(Notice::SubscriptionEnded) => Some("the subscription has ended since"),
+            Some(Notice::False(why)) => Some(why),
             Some(Notice::Stands | Notice::InDoubt) | None => is_replaced.then_some("a newer fact replaces it"),
         };
     }

@@ -19,7 +19,8 @@ use crate::{
     clock::{Millis, millis},
     store::{
         StoreError, codec,
-        exchange::{Lease, LeasedDelivery, Notice, PER_LEASE, Settled, Settlement, TopicKind},
+        exchange::{Lease, LeasedDelivery, PER_LEASE, Settled, Settlement, TopicKind},
+        notices::Notice,
     },
 };
 

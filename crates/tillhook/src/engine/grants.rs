@@ -17,7 +17,7 @@ const MAX_TEXT_CHARS: usize = 500;
 /// How a plan is given. The default is for good, with no note.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct GrantOptions {
-    /// How long it lasts, from now.
+    /// How long it lasts, from now. [`Duration::MAX`] is for good, even for a plan that would be given as a pack.
     pub lasts: Option<Duration>,
     /// Why it is given.
     pub note: Option<String>,
@@ -36,7 +36,7 @@ pub struct GrantFilter {
 
 impl Engine {
     /// Gives a user a plan by hand, with its credits each month. A grant that is running gets the new end, and the new
-    /// note if there is one.
+    /// note if there is one. A [pack](crate::Plans::is_pack) that is given with no time gives only its credits, once.
     ///
     /// # Errors
     ///

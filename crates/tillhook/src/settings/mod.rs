@@ -125,7 +125,21 @@ impl Settings {
         check_names("sources", self.sources.iter().map(|source| &source.name))?;
         check_names("destinations", self.destinations.iter().map(|destination| &destination.name))?;
         self.sources.iter().try_for_each(Source::check)?;
+        self.check_products_of_plans()?;
         self.destinations.iter().try_for_each(|destination| destination.check(self))
+    }
+
+    fn check_products_of_plans(&self) -> Result<(), SettingsError> {
+        let lists = || self.sources.iter().map(|source| source.only.as_ref().map(|only| &only.products));
+        let grants = |product| lists().any(|list| list.is_none_or(|list| list.is_empty() || list.contains(product)));
+        for plan in self.rules.plans.iter() {
+            if let Some(product) = plan.products.iter().find(|product| !grants(*product)) {
+                let problem =
+                    format!("{product} would grant nothing, since `only.products` leaves it out; add it there");
+                return Section(&["plans", &plan.name]).require(false, "products", &problem);
+            }
+        }
+        Ok(())
     }
 
     /// Copies each source's `only` into the rules, which are what instances agree on and the ledger goes by.

@@ -45,7 +45,11 @@ impl Store {
                     if !names.contains(&plan) {
                         return Ok(Err(NoSuchPlan(names)));
                     }
-                    Observation::grant(&reference, &plan, lasts, note)
+                    if lasts.is_none() && plans.is_pack(&plan) {
+                        Observation::grant_pack(&reference, &plan, note)
+                    } else {
+                        Observation::grant(&reference, &plan, lasts, note)
+                    }
                 }
             };
             let work = Work::Reply(Box::new(NewReply::new(&scope.source, scope.account.as_deref(), observation)));

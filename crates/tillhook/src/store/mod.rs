@@ -21,6 +21,7 @@ pub(crate) mod jobs;
 pub(crate) mod ledger;
 mod migrate;
 pub(crate) mod missed;
+pub(crate) mod notices;
 pub(crate) mod operate;
 pub(crate) mod overview;
 pub(crate) mod parked;

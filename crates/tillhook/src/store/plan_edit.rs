@@ -1,5 +1,5 @@
-//! Tries an edit of the plans on everyone who pays, before it comes into force. One that would leave any of them with no
-//! plan is held back until a person confirms it, so that a typo locks nobody out.
+//! Tries an edit of the plans on everyone who holds one, before it comes into force. One that would leave any of them
+//! without it is held back until a person confirms it, so that a typo locks nobody out.
 
 use std::slice;
 
@@ -25,7 +25,7 @@ pub(super) struct PlanEdit {
     pub rules: String,
     /// The last row of the ledger that they have been tried on.
     last_seq: i64,
-    /// A subscription or an order that would have no plan.
+    /// A subscription, an order or a grant that would have no plan.
     loser: Option<String>,
 }
 from_columns!(PlanEdit: rules, last_seq, loser);
@@ -56,7 +56,8 @@ impl PlanEdit {
 
     /// Tries it on the next rows. Tells whether it has now passed them all.
     async fn try_next(&mut self, tx: &Tx, old: &Rules, new: &Plans) -> Result<bool, StoreError> {
-        let sql = "SELECT seq FROM ledger WHERE seq > ?1 AND seq <= ?2 AND kind || '' IN ('subscription', 'sales')
+        let sql =
+            "SELECT seq FROM ledger WHERE seq > ?1 AND seq <= ?2 AND kind || '' IN ('subscription', 'sales', 'grant')
                        AND status || '' IN ('active', 'trialing', 'past_due')
                        AND (SELECT is_retired FROM sources WHERE name = ledger.source) = 0";
         let seqs: Vec<i64> = tx.query(sql, &params![self.last_seq, self.last_seq + SPAN]).await?;
@@ -119,7 +120,7 @@ pub(super) async fn admit(tx: &Tx, in_force: &str, wanted: String) -> Result<Str
     }
     if let Some(loser) = &edit.loser {
         let text = format!(
-            "The edit of `[plans]` is not in force, because it would leave {loser}, which is paid for, with no plan. \
+            "The edit of `[plans]` is not in force, because it would take away or shorten the plan that {loser} gives. \
              Correct it, if that is a mistake. Otherwise `tillhook rebuild` shows what it would change, and `tillhook \
              rebuild --yes` puts it in force."
         );

@@ -171,7 +171,7 @@ async fn a_check_tests_the_products_and_prices_that_the_settings_name() {
     let (stripe, rig) = with_key().await;
     for (name, recurring) in [("pro", json!({"interval": "month"})), ("life", json!(null))] {
         stripe.put(&json!({"id": format!("price_{name}"), "object": "price", "product": format!("prod_{name}"),
-            "lookup_key": format!("{name} key"), "recurring": recurring}));
+            "lookup_key": format!("{name} key"), "recurring": recurring, "unit_amount": 900}));
     }
     let mut settings = Settings::clone(&rig.engine.settings());
     let pro = || Plan::new("pro").prices(["price_pro", "pro key"]).products(["prod_pro"]);
@@ -179,17 +179,20 @@ async fn a_check_tests_the_products_and_prices_that_the_settings_name() {
     settings.sources[0].only = Some(Only::default().product("prod_pro"));
     assert!(check(&settings, &rig.database.location).await.passed());
 
-    let wrong = Plan::new("life").prices(["price_life", "price_typo", "../account"]).products(["prod_gone"]);
+    let wrong = Plan::new("life").prices(["price_life", "price_typo", "../account"]).products(["prod_typo"]);
     settings.rules.plans = Plans::new([pro(), wrong]).unwrap();
     settings.sources[0].only = Some(Only::default().product("prod_pro").product("prod_typo"));
     let found = faults(&settings, &rig.database).await;
     assert_has(&found, "Failure sources.stripe: `only` names the product prod_typo");
     assert_has(&found, "Failure plans.life: names the price or lookup key price_typo");
     assert_has(&found, "Failure plans.life: names the price or lookup key ../account");
-    assert_has(&found, "Failure plans.life: names the product prod_gone");
+    assert_has(&found, "Failure plans.life: names the product prod_typo");
     assert_has(&found, "Failure plans.life: price_life grants nothing at the source stripe; add prod_life");
     assert_has(&found, "Warning plans.life: price_life is a one-off price");
     assert!(!found.concat().contains("plans.pro"), "{found:#?}");
+
+    settings.rules.plans = Plans::new([pro().for_everyone()]).unwrap();
+    assert_has(&faults(&settings, &rig.database).await, "Failure plans.pro: price_pro costs money");
 }
 
 #[tokio::test]

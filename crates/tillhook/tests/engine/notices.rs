@@ -39,9 +39,10 @@ on_every_store! {
         let authenticate = Step::UsePaymentMethod(PaymentMethod::AuthenticatingCard);
         for (kind, first_period, steps, ending) in [
             ("subscription.payment_failed", FirstPeriod::Whole, vec![Step::Fail], Step::Recover),
+            ("subscription.payment_failed", FirstPeriod::Whole, vec![Step::Fail], Step::End),
             ("subscription.action_required", FirstPeriod::Whole, vec![authenticate, Step::Renew], Step::Recover),
-            ("subscription.trial_ending", FirstPeriod::Trial(14), vec![Step::Wait(12 * DAY)], Step::End),
-            ("subscription.renewing", FirstPeriod::Whole, vec![Step::Wait(30 * DAY)], Step::End),
+            ("subscription.trial_ending", FirstPeriod::Trial(14), vec![Step::Wait(12 * DAY)], Step::EndTrial),
+            ("subscription.renewing", FirstPeriod::Whole, vec![Step::Wait(30 * DAY)], Step::Cancel),
         ] {
             let rig = while_away(backend, kind, first_period, &steps).await;
             assert_eq!(rig.counts("shop").await, [0, 1, 0, 0], "{kind}");

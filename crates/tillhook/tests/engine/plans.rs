@@ -198,6 +198,22 @@ on_every_store! {
         }
     }
 
+    async fn an_edit_that_would_end_a_grant_waits_too_unless_that_is_of_a_pack(backend) {
+        let named = |name: &str| Plans::new([Plan::new("pro").features(["export"]), Plan::new(name).credits(5000)]).unwrap();
+        for (lasts, is_pack) in [(None, true), (Some(Duration::MAX), false)] {
+            let rig = Rig::with(backend, |settings| settings.rules.plans = named("old")).await;
+            let options = GrantOptions { lasts, note: None };
+            assert_eq!(rig.engine.grant(&Scope::default(), "42", "old", options).await.unwrap().pack, is_pack);
+            rig.pass_until(rig.clock.now().as_second() + 1).await;
+            rig.reconfigure(|settings| settings.rules.plans = named("new")).await;
+            rig.settle().await;
+            let access = rig.engine.access(&Scope::default(), "42").await.unwrap().unwrap();
+            assert_eq!((access.active, access.credits), (!is_pack, 5000));
+            let held = alert(&rig, AlertKind::PlansHeld).await;
+            assert_eq!(held.is_some_and(|text| text.contains("a grant of `old`")), !is_pack);
+        }
+    }
+
     async fn an_erasure_reaches_grants_and_orders_of_plans(backend) {
         let api = Api::with(backend, |settings| {
             plans(settings);

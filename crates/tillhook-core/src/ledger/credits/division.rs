@@ -9,7 +9,10 @@ use super::{
     charges::{Charge, Effect, Opening, Purchase},
     rates::Rates,
 };
-use crate::ledger::plans::{CreditsEvery, Plan};
+use crate::ledger::{
+    plans::{CreditsEvery, Plan},
+    stored::lower,
+};
 
 /// The largest whole number that every JSON reader keeps exact.
 const MAX_CREDITS: f64 = ((1_i64 << 53) - 1) as f64;
@@ -33,12 +36,14 @@ pub(in crate::ledger) enum Trial {
 }
 
 stored! {
-    /// What a renewal's credit lines took beyond its allowance. The period that they give back loses it instead.
+    /// What a renewal's credit lines took beyond its allowances. The period that they give back loses it instead.
     #[derive(Copy)]
     struct Overdraft {
         pub credits as "c": i64,
         /// How much of that the rest of the invoice didn't use up, and so went to the customer's balance.
         pub unspent as "u": i64,
+        /// When the time that was given back begins.
+        pub since as "s": i64,
     }
 }
 
@@ -245,31 +250,51 @@ fn worth(charge: &Charge, plan: &Plan, calendar: &Calendar, start: i64, end: i64
 /// What a renewal was credited for the period before it.
 #[derive(Default)]
 struct Carried {
-    /// What its first allowance bore.
+    /// What its allowances bore.
     borne: f64,
     beyond: f64,
     /// The part of `beyond` that the rest of the invoice didn't use up.
     unspent: f64,
+    since: Option<i64>,
 }
 
-/// Adds the prorations that were paid with a renewal to its first allowance, as far as that can bear them.
+/// The stretches of the period with an index, each with the index of its slot.
+fn stretches_of(slots: &[Slot], index: usize) -> impl Iterator<Item = (usize, i64, i64)> + Clone {
+    let all = slots.iter().enumerate().flat_map(|(at, slot)| slot.stretches.iter().map(move |stretch| (at, stretch)));
+    all.filter(move |(_, stretch)| stretch.0 == index).map(|(at, &(_, start, end))| (at, start, end))
+}
+
+/// Spreads the prorations that were paid with a renewal evenly over its allowances, as far as those can bear them.
 fn carry_over(run: &[Period], slots: &[Slot], plan_of: PlanOf, gifts: &mut Gifts) -> BTreeMap<i64, Carried> {
     let mut by_period = BTreeMap::<i64, Carried>::new();
-    for (index, period) in run.iter().enumerate() {
-        let Some(at) = slots.iter().position(|slot| slot.stretches.iter().any(|it| it.0 == index)) else { continue };
+    for (index, period) in run.iter().enumerate().filter(|(_, period)| !period.earlier.is_empty()) {
+        let months = stretches_of(slots, index)
+            .map(|(at, start, end)| (at, period.calendar.count(CreditsEvery::Month, start, end)))
+            .filter(|(_, length)| *length > 0.0);
+        let months: Vec<_> = months.collect();
+        let Some(&(first, _)) = months.first() else { continue };
+        let last = months.iter().map(|(at, _)| *at).rfind(|at| !slots[*at].is_lost).unwrap_or(first);
+        let length: f64 = months.iter().map(|(_, length)| length).sum();
+        let carried = by_period.entry(period.end).or_default();
         for (invoice, purchase) in &period.purchases {
-            let differences = purchase.charges.iter().filter_map(|charge| {
-                let calendar = period.earlier.get(&charge.end)?;
-                let plan = plan_of(charge, slots[at].start, slots[at].end)?;
-                Some(worth(charge, plan, calendar, charge.start, charge.end))
-            });
-            let difference: f64 = differences.sum();
+            let mut difference = 0.0;
+            for charge in &purchase.charges {
+                let plan = plan_of(charge, slots[first].start, slots[first].end);
+                let Some((calendar, plan)) = period.earlier.get(&charge.end).zip(plan) else { continue };
+                difference += worth(charge, plan, calendar, charge.start, charge.end);
+                lower(&mut carried.since, (charge.effect == Effect::Credit).then_some(charge.start));
+            }
             let Some(gift) = gifts.get_mut(*invoice) else { continue };
             let unspent = -(gift.iter().sum::<f64>() + difference);
-            let taken = difference.max(-gift[at].max(0.0));
-            gift[at] += taken;
-            let beyond = taken - difference;
-            let carried = by_period.entry(period.end).or_default();
+            let mut taken = 0.0;
+            for &(at, month) in &months {
+                // What was paid for the past isn't lost with a month that never begins.
+                let at = if slots[at].is_lost && difference > 0.0 { last } else { at };
+                let part = (difference * month / length).max(-gift[at].max(0.0));
+                gift[at] += part;
+                taken += part;
+            }
+            let beyond = (taken - difference).max(0.0);
             carried.borne += (-taken).max(0.0);
             carried.beyond += beyond;
             carried.unspent += unspent.max(0.0).min(beyond);
@@ -284,7 +309,14 @@ fn overdrafts(by_period: BTreeMap<i64, Carried>, mut debt: f64) -> BTreeMap<i64,
         let returned = debt.min(carried.borne);
         debt -= returned;
         let credits = whole_credits((carried.beyond + returned - ROUNDING_ERROR).ceil());
-        (end, Overdraft { credits, unspent: whole_credits(carried.unspent + returned) })
+        (
+            end,
+            Overdraft {
+                credits,
+                unspent: whole_credits(carried.unspent + returned),
+                since: carried.since.unwrap_or(0),
+            },
+        )
     });
     overdrafts.filter(|(_, overdraft)| overdraft.credits > 0).collect()
 }
@@ -315,8 +347,8 @@ fn settle(run: &[Period], slots: &[Slot], gifts: &Gifts) -> (Vec<f64>, f64) {
         credits.iter_mut().zip(gift).for_each(|(credits, gift)| *credits += gift * kept);
     }
 
+    let mut debt: f64 = (0..run.len()).map(|index| take_overdraft(run, index, slots, &mut credits)).sum();
     // What one allowance is short of comes off the others, from the last back.
-    let mut debt: f64 = run.iter().map(|period| period.overdraft.credits as f64).sum();
     debt += credits.iter().map(|credits| (-credits).max(0.0)).sum::<f64>();
     let mut order: Vec<_> = (0..slots.len()).collect();
     order.sort_by_key(|at| (slots[*at].is_lost, slots[*at].start));
@@ -326,6 +358,23 @@ fn settle(run: &[Period], slots: &[Slot], gifts: &Gifts) -> (Vec<f64>, f64) {
         debt -= taken;
     }
     (credits, debt)
+}
+
+/// Takes a period's overdraft evenly from the time that was given back, so that those who spent no more than their
+/// new plan gives owe nothing. Gives what is left of it.
+fn take_overdraft(run: &[Period], index: usize, slots: &[Slot], credits: &mut [f64]) -> f64 {
+    let Overdraft { credits: owed, since, .. } = run[index].overdraft;
+    let given_back = |(at, start, end): (usize, i64, i64)| {
+        let share = end.saturating_sub(start.max(since)).max(0) as f64 / end.saturating_sub(start).max(1) as f64;
+        (at, credits[at].max(0.0) * share)
+    };
+    let parts: Vec<_> = stretches_of(slots, index).filter(|_| owed > 0).map(given_back).collect();
+    let total: f64 = parts.iter().map(|(_, part)| part).sum();
+    let taken = total.min(owed as f64);
+    for (at, part) in parts.into_iter().filter(|(_, part)| *part > 0.0) {
+        credits[at] -= taken * part / total;
+    }
+    owed as f64 - taken
 }
 
 /// The share of the run's money that invoices with unknown lines gave back.

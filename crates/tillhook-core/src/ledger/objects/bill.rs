@@ -25,6 +25,8 @@ stored! {
         is_extra as "x": bool,
         /// Whether it credits unused time that cost nothing, which its amount can't show.
         is_free_credit as "c": bool,
+        /// Whether it is known to be the opposite.
+        is_free_debit as "b": bool,
         start as "s": Option<i64>,
         end as "e": Option<i64>,
     }
@@ -40,6 +42,9 @@ impl Line {
             "proration_details.credited_items",
         ];
         let amount = line.integer("amount");
+        // Stripe doesn't mark every credit, and words a description in English only for some customers.
+        let description = if amount == Some(0) { line.text("description").unwrap_or_default() } else { String::new() };
+        let is_marked = || !credited.into_iter().all(|path| line.lacks(path));
         Line {
             price: ["pricing.price_details.price", "price", "plan"].into_iter().find_map(|path| line.id(path)),
             product: ["pricing.price_details.product", "price.product", "plan.product"]
@@ -47,7 +52,8 @@ impl Line {
                 .find_map(|path| line.id(path)),
             quantity: line.integer("quantity"),
             amount,
-            is_free_credit: amount == Some(0) && !credited.into_iter().all(|path| line.lacks(path)),
+            is_free_credit: amount == Some(0) && (is_marked() || description.starts_with("Unused time ")),
+            is_free_debit: description.starts_with("Remaining time "),
             is_proration: prorations.into_iter().any(|path| line.is_true(path)),
             is_extra: line.word("parent.type") == Some("invoice_item_details")
                 || line.word("type") == Some("invoiceitem"),

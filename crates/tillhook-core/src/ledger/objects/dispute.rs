@@ -188,7 +188,7 @@ impl Object for Dispute {
 
 fn view(id: &str, row: &Row<Dispute>) -> Option<fact::Dispute> {
     let DisputeState { status, reason, amount, currency, due_by } = row.record.timeline.newest()?.clone();
-    let Owner { payment_intent, order, invoice, subscription, reference, customer } = row.derived.clone();
+    let Owner { payment_intent, order, invoice, subscription, reference, customer, .. } = row.derived.clone();
     Some(fact::Dispute {
         id: id.to_owned(),
         status,
@@ -200,6 +200,7 @@ fn view(id: &str, row: &Row<Dispute>) -> Option<fact::Dispute> {
         payment_intent,
         order,
         invoice,
+        invoices: row.derived.invoices(amount),
         subscription,
         reference,
         customer,

@@ -288,9 +288,9 @@ stored! {
         /// The last attempt known to have failed. Only an event's type says so: an open invoice may be awaiting a debit.
         pub failed_attempt as "f": Option<i64>,
         first_failed_at as "ff": Option<i64>,
-        last_failed_at as "lf": Option<i64>,
+        pub last_failed_at as "lf": Option<i64>,
         /// When the buyer was first asked to authenticate.
-        noticed_at as "no": Option<i64>,
+        pub noticed_at as "no": Option<i64>,
         voided_at as "vo": Option<i64>,
         is_pending_update as "pu": bool,
         /// Whether a Checkout Session in `payment` mode names it.
@@ -302,7 +302,7 @@ stored! {
 
 impl Invoice {
     /// `None` for a draft.
-    fn note(&self) -> Option<Note> {
+    pub fn note(&self) -> Option<Note> {
         let state = self.timeline.newest()?;
         let purpose = self.bill.purpose(state.billing_reason.as_deref());
         let was_tried = state.attempt_count > 0 || self.failed_attempt.is_some();

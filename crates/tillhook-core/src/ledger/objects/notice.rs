@@ -1,5 +1,7 @@
 //! What Stripe announces of a subscription ahead of time: the end of its trial, and its next invoice.
 
+mod outdated;
+
 use std::sync::Arc;
 
 use super::{

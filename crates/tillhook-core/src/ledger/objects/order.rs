@@ -130,6 +130,7 @@ stored! {
     /// What the rules find in a purchase's metadata.
     struct Naming {
         pub reference as "r": Option<String>,
+        pub user as "u": Option<String>,
         /// Whether the PaymentIntent's metadata names an order.
         pub names_order as "n": bool,
     }
@@ -240,7 +241,9 @@ impl Purchase {
         let of_intent = self.intent.details.reference(rules);
         let session = self.session.as_ref();
         let of_session = session.and_then(|it| it.client_reference.as_ref().or_else(|| it.details.reference(rules)));
-        Naming { reference: of_session.or(of_intent).cloned(), names_order: of_intent.is_some() }
+        let of_signup = session.filter(|it| it.is_signup).and_then(|it| it.client_reference.as_ref());
+        let user = of_signup.or_else(|| self.user(rules)).cloned();
+        Naming { reference: of_session.or(of_intent).cloned(), user, names_order: of_intent.is_some() }
     }
 
     /// `None` for a payment that is no order, such as a renewal's.

@@ -1,10 +1,13 @@
 //! Whose a refund, a dispute or a warning is: that of its payment's order or invoice.
 
+use std::collections::BTreeMap;
+
 use super::{
     invoice::{self, Invoice},
     payment::{self, Payment, PaymentIds},
     subscription::SignupAge,
 };
+use crate::fact::InvoiceShare;
 use crate::ledger::{
     derive::{Derive, Object},
     draft::Draft,
@@ -20,9 +23,18 @@ stored! {
         pub payment_intent as "p": Option<String>,
         pub order as "o": Option<String>,
         pub invoice as "i": Option<String>,
+        /// How much went to each invoice, if the payment paid several.
+        pub parts as "a": BTreeMap<String, i64>,
         pub subscription as "s": Option<String>,
         pub reference as "r": Option<String>,
         pub customer as "c": Option<String>,
+    }
+}
+
+impl Owner {
+    pub fn invoices(&self, amount: Option<i64>) -> Vec<InvoiceShare> {
+        let shares = payment::share_out(amount.unwrap_or(0), self.invoice.as_ref(), &self.parts).into_iter();
+        shares.map(|(invoice, amount)| InvoiceShare { invoice: invoice.clone(), amount }).collect()
     }
 }
 
@@ -55,6 +67,7 @@ impl PaymentIds {
             payment_intent: self.is_intent(id).then(|| id.to_owned()),
             order: payment.and_then(payment::status).map(|_| id.to_owned()),
             invoice: payment.and_then(|row| row.record.invoice.clone()),
+            parts: payment.map(|row| &row.record.parts).filter(|parts| parts.len() > 1).cloned().unwrap_or_default(),
             subscription: invoice.and_then(|row| row.record.subscription.clone()),
             reference: reference.cloned(),
             customer: payment.and_then(|row| row.record.customer.clone()).or_else(|| invoice?.record.customer.clone()),

@@ -56,7 +56,7 @@ stored! {
         /// The invoice that it pays. Of several, the one that its refunds and disputes name.
         pub invoice as "in": Option<String>,
         /// How much of it went to each invoice, where Stripe says.
-        parts as "pa": BTreeMap<String, i64>,
+        pub parts as "pa": BTreeMap<String, i64>,
         pub capture as "ca": Capture,
     }
 }
@@ -72,6 +72,8 @@ stored! {
         history_until as "h": Option<i64>,
         /// What it gives under the plans.
         pub sale as "s": Option<Box<Sale>>,
+        /// Whether it ever did.
+        pub was_sale as "w": bool,
         /// How many allowances it gives.
         pub allowances as "a": i64,
     }
@@ -160,26 +162,29 @@ impl Payment {
         }
     }
 
-    /// Each invoice that it pays, with its part of what has gone back. Stripe doesn't say which one a refund is for,
-    /// so they share it as they shared the payment.
-    fn refunded_by_invoice(&self) -> Vec<(&String, i64)> {
-        let mut refunded = self.refunded().0;
-        if self.parts.len() < 2 {
-            return self.invoice.iter().map(|invoice| (invoice, refunded)).collect();
-        }
-        let mut paid: i128 = self.parts.values().copied().map(i128::from).sum();
-        let shares = self.parts.iter().map(|(invoice, part)| {
-            let share = (i128::from(refunded) * i128::from(*part)).checked_div(paid).unwrap_or(0) as i64;
-            refunded -= share;
-            paid -= i128::from(*part);
-            (invoice, share)
-        });
-        shares.collect()
-    }
-
     fn is_disputed(&self) -> bool {
         self.disputes.values().any(|stands| *stands == Some(true))
     }
+}
+
+/// Each invoice that a payment pays, with its part of an amount that goes back. Stripe doesn't say which one a refund
+/// or a dispute is for, so they share it as they shared the payment.
+pub(super) fn share_out<'a>(
+    mut amount: i64,
+    invoice: Option<&'a String>,
+    parts: &'a BTreeMap<String, i64>,
+) -> Vec<(&'a String, i64)> {
+    if parts.len() < 2 {
+        return Vec::from_iter(invoice.map(|invoice| (invoice, amount)));
+    }
+    let mut paid: i128 = parts.values().copied().map(i128::from).sum();
+    let shares = parts.iter().map(|(invoice, part)| {
+        let share = (i128::from(amount) * i128::from(*part)).checked_div(paid).unwrap_or(0) as i64;
+        amount -= share;
+        paid -= i128::from(*part);
+        (invoice, share)
+    });
+    shares.collect()
 }
 
 /// Whether a refund was made before a total that the app has dealt with by other means.
@@ -301,7 +306,7 @@ impl Record for Payment {
             all.extend(session.details.references());
             all.push(&mut session.client_reference);
         }
-        all.push(&mut row.derived.naming.reference);
+        all.extend([&mut row.derived.naming.reference, &mut row.derived.naming.user]);
         all.extend(row.derived.sale.as_mut().map(|sale| &mut sale.user));
         all
     }
@@ -320,7 +325,7 @@ impl Object for Payment {
         }
         show_on_invoice(id, row, cx)?;
         explain_total(id, row, cx);
-        facts::tell(id, row, cx);
+        facts::tell(id, row, cx)?;
         sale::derive(id, row, cx)?;
         allowance::of_order::derive(id, row, cx)
     }
@@ -339,6 +344,7 @@ fn looks_the_same(a: &Row<Payment>, b: &Row<Payment>) -> bool {
     a.derived.naming == b.derived.naming
         && a.record.customer == b.record.customer
         && a.record.invoice == b.record.invoice
+        && a.record.parts == b.record.parts
         && a.record.purchase.has_intent() == b.record.purchase.has_intent()
         && a.record.money() == b.record.money()
         && a.record.may_be_captured_in_part() == b.record.may_be_captured_in_part()
@@ -359,7 +365,8 @@ fn show_on_invoice(id: &str, row: &mut Row<Payment>, cx: &mut Derive) -> Result<
     let has_news = collected != Collected::default()
         || payment.dependents().next().is_some()
         || cx.is_answered(Target::SessionsOf);
-    let invoices = if has_news { payment.refunded_by_invoice() } else { Vec::new() };
+    let invoices =
+        if has_news { share_out(payment.refunded().0, payment.invoice.as_ref(), &payment.parts) } else { Vec::new() };
     for former in take(&mut row.derived.shown_on) {
         if invoices.iter().all(|(invoice, _)| **invoice != former) {
             cx.rows.edit::<Invoice>(&former)?.derived.payments.remove(id);
@@ -413,6 +420,7 @@ fn view(id: &str, row: &Row<Payment>) -> Option<Order> {
         subscription: session.and_then(|session| session.subscription.clone()),
         customer: payment.customer.clone(),
         reference: naming.reference.clone(),
+        user_reference: naming.user.clone().or_else(|| row.derived.sale.as_ref()?.user.clone()),
         email: purchase.detail(naming, |it| it.email.clone()),
         amount: payment
             .capture

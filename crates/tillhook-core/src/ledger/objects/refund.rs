@@ -233,7 +233,7 @@ fn status(row: &Row<Refund>) -> Option<RefundStatus> {
 
 fn view(id: &str, row: &Row<Refund>) -> Option<fact::Refund> {
     let RefundState { amount, currency, .. } = row.record.timeline.newest()?.clone();
-    let Owner { payment_intent, order, invoice, subscription, reference, customer } = row.derived.owner.clone();
+    let Owner { payment_intent, order, invoice, subscription, reference, customer, .. } = row.derived.owner.clone();
     Some(fact::Refund {
         id: id.to_owned(),
         status: status(row)?,
@@ -243,6 +243,7 @@ fn view(id: &str, row: &Row<Refund>) -> Option<fact::Refund> {
         payment_intent,
         order,
         invoice,
+        invoices: row.derived.owner.invoices(amount),
         subscription,
         reference,
         customer,

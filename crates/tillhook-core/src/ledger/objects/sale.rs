@@ -17,6 +17,7 @@ use crate::{
         derive::Derive,
         hold::Hold,
         key::Missing,
+        plans::Plans,
         reads::{Mode, Target},
         row::Row,
     },
@@ -48,7 +49,13 @@ pub(super) fn derive(id: &str, row: &mut Row<Payment>, cx: &mut Derive) -> Resul
     let before = row.derived.sale.take();
     // What Stripe is being asked for may overrule the metadata.
     let awaits_lines = before.is_none() && row.record.purchase.line_items.is_none() && cx.can_read() && cx.is_waiting();
-    let goods = if awaits_lines { None } else { goods(id, row, cx) };
+    let goods = if awaits_lines { None } else { goods(row, cx) };
+    // A plan that has been renamed or dropped since is no fault of the order's.
+    if let Some(goods) = goods.as_ref().filter(|_| !row.derived.was_sale) {
+        report_idle_goods(id, goods, cx);
+    }
+    let goods = goods.filter(|goods| gives_any(goods, &cx.rules.plans));
+    row.derived.was_sale |= goods.is_some();
     let mut sale = goods.map(|goods| file(id, &row.record, goods, cx)).transpose()?;
 
     if let Some(before) = &before {
@@ -69,8 +76,20 @@ pub(super) fn derive(id: &str, row: &mut Row<Payment>, cx: &mut Derive) -> Resul
     Ok(())
 }
 
-/// What a paid one-off purchase has of the plans. `None` if that gives nothing.
-fn goods(id: &str, row: &Row<Payment>, cx: &mut Derive) -> Option<Goods> {
+/// The user of an order that is being told as paid, and what the fact waits for to name one.
+pub(super) fn await_user(row: &Row<Payment>, cx: &Derive) -> Result<(Option<String>, Hold), Missing> {
+    let own = row.derived.naming.user.clone();
+    let gives_plan = || goods(row, cx).is_some_and(|goods| gives_any(&goods, &cx.rules.plans));
+    let Some(customer) = row.record.customer.as_ref().filter(|_| own.is_none() && gives_plan()) else {
+        return Ok((own, Hold::NONE));
+    };
+    let user = cx.rows.get::<Customer>(customer)?.and_then(|row| row.derived.reference.clone());
+    let hold = if user.is_none() { Hold::lasting(cx.rules.session_wait) } else { Hold::NONE };
+    Ok((user, hold))
+}
+
+/// What a paid one-off purchase has of the plans.
+fn goods(row: &Row<Payment>, cx: &Derive) -> Option<Goods> {
     let purchase = &row.record.purchase;
     let is_signup = purchase.session.as_ref().is_some_and(|session| session.is_signup);
     let plans = &cx.rules.plans;
@@ -83,24 +102,24 @@ fn goods(id: &str, row: &Row<Payment>, cx: &mut Derive) -> Option<Goods> {
     };
     let gives_plan =
         |item: &Item| item.plan(plans).is_some() && cx.only().is_none_or(|only| only.grants(item.product.as_deref()));
-    let goods = match &purchase.line_items {
+    Some(match &purchase.line_items {
         Some(lines) => Goods::Items(lines.iter().map(item).filter(gives_plan).collect()),
         None => Goods::Named(purchase.named_plan()?.clone()),
-    };
-    if let Goods::Named(plan) = &goods
-        && plans.get(plan).is_none()
-    {
+    })
+}
+
+fn gives_any(goods: &Goods, plans: &Plans) -> bool {
+    goods.plans(plans).any(|(plan, _)| plan.can_be_bought())
+}
+
+fn report_idle_goods(id: &str, goods: &Goods, cx: &mut Derive) {
+    let plans = &cx.rules.plans;
+    if matches!(goods, Goods::Named(plan) if plans.get(plan).is_none()) {
         cx.report(PlanProblem::UnknownPlan { order: id.to_owned() });
     }
-    let mut gives_any = false;
-    for (plan, _) in goods.plans(plans).filter(|(plan, _)| !plan.default) {
-        if plan.can_be_bought() {
-            gives_any = true;
-        } else {
-            cx.report(PlanProblem::NoLasts { order: id.to_owned(), plan: plan.name.clone() });
-        }
+    for (plan, _) in goods.plans(plans).filter(|(plan, _)| !plan.default && !plan.can_be_bought()) {
+        cx.report(PlanProblem::NoLasts { order: id.to_owned(), plan: plan.name.clone() });
     }
-    gives_any.then_some(goods)
 }
 
 fn file(id: &str, payment: &Payment, goods: Goods, cx: &mut Derive) -> Result<Sale, Missing> {

@@ -65,7 +65,7 @@ stored! {
         pub trial_end as "t": Option<i64>,
         /// What `pause_collection` does with its invoices.
         pause as "z": Option<String>,
-        cancel_reason as "x": Option<String>,
+        pub cancel_reason as "x": Option<String>,
         /// The reference that the metadata held when it was removed.
         pub kept_reference as "r": Option<String>,
         pub metadata as "m": Metadata,

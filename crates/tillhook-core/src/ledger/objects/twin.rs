@@ -2,7 +2,7 @@
 
 use crate::ledger::{
     fields::{Fields, Payload},
-    key::{Key, Missing},
+    key::{Key, Kind, Missing, keys},
     merge::{Merge, Observed},
     reads::{Read, Target},
 };
@@ -15,6 +15,7 @@ const MAX_TWINS: usize = 20;
 pub(in crate::ledger) struct SeenTwins {
     reads: Vec<Read>,
     customer: Option<String>,
+    subscription: Option<String>,
 }
 
 fn twin(event: Fields) -> Option<Read> {
@@ -25,9 +26,10 @@ impl SeenTwins {
     /// From a thin `invoice.upcoming`. If it has no twin, its subscription still says when it renews.
     pub fn of_upcoming(payload: &Payload) -> Option<SeenTwins> {
         let event = payload.object;
-        let renewal = || Read::new(Target::Renewal, &event.id("data.subscription")?);
+        let subscription = event.id("data.subscription");
+        let renewal = || Read::new(Target::Renewal, subscription.as_ref()?);
         let read = twin(event).or_else(|| Some(Read { noticed_at: payload.noticed_at, ..renewal()? }))?;
-        Some(SeenTwins { reads: vec![read], customer: event.id("data.customer") })
+        Some(SeenTwins { reads: vec![read], customer: event.id("data.customer"), subscription })
     }
 
     /// From the list of an object's events. `None` if it names no twin that is wanted.
@@ -38,13 +40,13 @@ impl SeenTwins {
         };
         let events = list.list("data")?.filter(|event| event.word("type") == Some(kind));
         let reads: Vec<_> = events.take(count).filter_map(twin).collect();
-        (!reads.is_empty()).then_some(SeenTwins { reads, customer: None })
+        (!reads.is_empty()).then_some(SeenTwins { reads, customer: None, subscription: None })
     }
 }
 
 impl Observed for SeenTwins {
     fn keys(&self) -> Vec<Key> {
-        Vec::new()
+        keys(Kind::Subscription, [self.subscription.as_ref()]).collect()
     }
 
     fn merge(&self, merge: &mut Merge) -> Result<(), Missing> {

@@ -91,7 +91,7 @@ impl Object for Warning {
 
     fn view(id: &str, row: &Row<Self>, rows: &Draft) -> Result<Option<fact::Warning>, Missing> {
         let Some(WarningState { fraud_type, actionable, .. }) = row.record.state.clone() else { return Ok(None) };
-        let Owner { payment_intent, order, invoice, subscription, reference, customer } =
+        let Owner { payment_intent, order, invoice, subscription, reference, customer, .. } =
             row.record.payment.owner(rows)?;
         Ok(Some(fact::Warning {
             id: id.to_owned(),

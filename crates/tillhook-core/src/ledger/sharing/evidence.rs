@@ -139,8 +139,14 @@ impl Lessons {
         let snapshot = observation.snapshot();
         let mut lessons = snapshot.map(|snapshot| Lessons::of_snapshot(snapshot, only)).unwrap_or_default();
         lessons.answer = observation.answer();
-        // A thin event names an InvoicePayment by an id that nothing else does.
-        if let Some(Answer::Replied(Read { target: Target::InvoicePayment, id, .. })) = &lessons.answer {
+        if let Some((id, metadata)) = &observation.setup {
+            let signs = Signs { metadata: vec![metadata], shows_metadata: true, has_session: true, ..Signs::default() };
+            lessons.shown.push((Key::new(Kind::Order, id), Evidence::of(&signs, only)));
+        }
+        // A thin event names an InvoicePayment by an id that nothing else does, and an upcoming invoice only by its own.
+        if let Some(Answer::Replied(Read { target: Target::InvoicePayment | Target::Upcoming, id, .. })) =
+            &lessons.answer
+        {
             let parents = snapshot.and_then(|snapshot| snapshot.keys().pop()).into_iter().map(Link).collect();
             lessons.shown.push((Key::new(Kind::Order, id), Evidence { parents, ..Evidence::default() }));
         }
@@ -196,7 +202,7 @@ impl Target {
     pub(in crate::ledger) fn owned_kind(self) -> Option<Kind> {
         use Target::*;
         Some(match self {
-            Session | SessionsOf | Intent | Charge | InvoiceOf | InvoicePayment => Kind::Order,
+            Session | SessionsOf | Intent | Charge | InvoiceOf | InvoicePayment | Upcoming => Kind::Order,
             Subscription | SignupOf => Kind::Subscription,
             Invoice => Kind::Invoice,
             Refund => Kind::Refund,

@@ -112,6 +112,7 @@ fn questions(key: &Key, evidence: &Evidence, only: &Only, is_of_subscription: bo
         ],
         (Kind::Order, Some("cs")) => vec![(Target::Session, lacks_session || lacks_items)],
         (Kind::Order, Some("inpay")) => vec![(Target::InvoicePayment, true)],
+        (Kind::Order, Some("evt")) => vec![(Target::Upcoming, true)],
         (Kind::Order, _) => vec![(Target::Charge, true)],
         _ => Vec::new(),
     };
@@ -173,6 +174,8 @@ pub(in crate::ledger) fn settle(
     ownership.question = hash;
     ownership.waits_until = wait_end(ownership, question.as_ref(), cause.context);
     take_side(key, side, ownership, told, cause, effects);
+    // A thin `invoice.upcoming` has asked that itself.
+    let question = question.filter(|read| read.target != Target::Upcoming);
     effects.reads.extend(question.filter(|_| ownership.withheld.is_some() && cause.mode != Mode::Rebuild));
     rows.touch(followers);
     rows.pending.remove(key);

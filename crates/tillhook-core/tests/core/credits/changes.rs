@@ -57,10 +57,13 @@ fn going_up_and_down_again_gives_nothing() {
 fn prorations_of_nothing_are_told_apart() {
     let free = |line| with(line, json!({"amount": 0}));
     let marked = |line| with(free(line), json!({"proration_details": {"credited_items": {"invoice": "in_1"}}}));
+    let worded =
+        |line, word| with(free(line), json!({"description": format!("{word} time on Plan after 17 Jan 2027")}));
     let [unused, remaining] = switch("lite", "pro", REST);
     let table = [
         ([marked(unused.clone()), free(remaining.clone())], 550),
         ([unused.clone(), free(remaining.clone())], 550),
+        ([worded(unused.clone(), "Unused"), worded(remaining.clone(), "Remaining")], 550),
         ([free(unused), free(remaining)], 100),
     ];
     for (lines, expected) in table {
@@ -101,6 +104,37 @@ fn what_the_renewal_cannot_bear_comes_off_the_period_that_was_credited() {
     // The renewal's own time is then credited as well.
     let last = paid(3, month(1), "cycle", &[credit(("lite", 1), (month(1), month(2)))]);
     world(month(1)).in_any_order(&after_signup("pro", month(1), &[renewal("pro", "lite"), last]), credits(&[550, 0]));
+}
+
+/// A year, and its renewal with a change that was made after nine months.
+fn second_year(from: (&str, i64), to: (&str, i64)) -> Vec<Event> {
+    let rest = (month(9), month(12));
+    let renewal = [credit(from, rest), debit(to, rest), line(to, (month(12), month(24)))];
+    vec![paid(1, 0, "create", &[line(from, (0, month(12)))]), paid(2, month(12), "cycle", &renewal)]
+}
+
+#[test]
+fn a_yearly_renewal_spreads_the_difference_over_its_months() {
+    let table = [
+        (("lite", 1), ("pro", 1), [100; 2], 1225),
+        (("pro", 5), ("pro", 4), [5000; 2], 3750),
+        // The 1,500 that a year of `lite` can't bear come evenly off the three months that were credited.
+        (("pro", 1), ("lite", 1), [1000, 500], 0),
+    ];
+    for (from, to, [kept, credited], renewed) in table {
+        let mut expected = [vec![kept; 9], vec![credited; 3], vec![renewed; 12]].concat();
+        // One that is empty and over isn't shown.
+        expected.truncate(if renewed == 0 { 13 } else { 24 });
+        world(month(23)).in_any_order(&second_year(from, to), credits(&expected));
+    }
+}
+
+#[test]
+fn a_year_that_is_cut_short_keeps_the_difference_that_it_was_billed() {
+    let year = (month(13), month(24));
+    let monthly = paid(3, month(13), "update", &[credit(("pro", 1), year), line(("pro", 1), (month(13), month(14)))]);
+    let events = [second_year(("lite", 1), ("pro", 1)), vec![monthly]].concat();
+    world(month(13)).in_any_order(&events, credits(&[vec![100; 12], vec![3700, 1000]].concat()));
 }
 
 #[test]

@@ -100,3 +100,14 @@ fn a_grant_gives_credits_each_month_until_it_ends() {
 fn a_grant_for_thirty_days_is_one_month_in_february_too() {
     grant(&mut world(month(1)), Some(30)).pass(30 * DAY - 1).expect(&credits(&[1000]));
 }
+
+#[test]
+fn a_pack_that_is_granted_gives_its_credits_once_and_no_plan() {
+    let pack = Observation::grant_pack("u1", "pack", None);
+    let mut world = world(0);
+    let given = json!({"allowances": [{"plan": "pack", "credits": 5000, "active": true, "period_end": null}],
+        "access u1": {"credits": 5000, "active": false, "plans": []}, "grants u1": [{"pack": true, "active": true}]});
+    world.fold(&[&pack]).expect(&given).pass(month(3)).fold(&[&pack]).expect(&given);
+    world.fold(&[&Observation::revoke("u1", "pack")]).expect(&json!({"access u1": {"credits": 0}}));
+    world.pass(1).fold(&[&pack]).expect(&credits(&[5000, 5000])).ledger();
+}

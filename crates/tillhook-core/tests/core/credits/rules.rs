@@ -1,8 +1,8 @@
 use serde_json::json;
-use tillhook_core::ledger::CreditRates;
+use tillhook_core::ledger::{CreditRates, Observation};
 
 use super::{orders::order, *};
-use crate::events::time;
+use crate::events::{session, time};
 
 fn edit(world: &mut World, plans: Plans) -> &mut World {
     if world.rules.credit_rates == CreditRates::default() {
@@ -44,6 +44,16 @@ fn what_is_no_longer_sold_keeps_the_credits_that_it_gave() {
     edit(&mut world, Plans::new([Plan::new("renamed").products(["prod_pro"]).credits(1000)]).unwrap());
     assert_eq!(world.allowances(), before);
     edit(&mut world, Plans::default()).expect(&json!({"access u1": {"credits": 0}}));
+}
+
+#[test]
+fn a_pack_that_is_renamed_keeps_what_it_gave_and_raises_no_alert() {
+    let mut world = world(0);
+    world.send(&session("completed", 0, json!({"metadata": {"userId": "u1", "plan": "pack"}})));
+    world.fold(&[&Observation::grant_pack("u1", "pack", None)]).pass(DAY);
+    let renamed = Plans::new([Plan::new("top_up").products(["prod_pack"]).credits(5000)]).unwrap();
+    edit(&mut world, renamed).rebuild(&[]).expect(&json!({"access u1": {"credits": 10_000}}));
+    assert_eq!(world.plan_problems, []);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use serde_json::{Value, json};
 use tillhook_core::ledger::Plans;
-use tillhook_drill::model::{Paid, TrueAllowance};
+use tillhook_drill::model::{LineKind, Paid, PaidKind, Period, TrueAllowance};
 
 use super::plans::{PACK_CREDITS, is_taken_back, known_orders, offers, plans};
 use crate::app::{Table, text, time};
@@ -33,6 +33,20 @@ fn subscriptions<'a>(play: &'a Play) -> BTreeSet<&'a str> {
 
 fn invoices<'a>(play: &'a Play, subscription: &'a str) -> impl Iterator<Item = &'a Paid> {
     play.script.truth.payments.iter().filter(move |paid| paid.subscription.as_deref() == Some(subscription))
+}
+
+/// The periods that are paid for, in the order of their payments.
+fn periods<'a>(play: &'a Play, subscription: &'a str) -> Vec<(Period, &'a Paid)> {
+    let begun = |paid: &'a Paid| if let PaidKind::Period(period) = paid.kind { Some((period, paid)) } else { None };
+    invoices(play, subscription).filter_map(begun).collect()
+}
+
+fn has_unordered_periods(play: &Play, subscription: &str) -> bool {
+    periods(play, subscription).windows(2).any(|pair| {
+        let [(earlier, _), (later, paid)] = pair else { return false };
+        let is_credited = paid.lines.iter().any(|it| it.kind == LineKind::UnusedTime && it.period.end == earlier.end);
+        earlier.start == later.start && earlier.end != later.end && !is_credited
+    })
 }
 
 fn excuse(play: &Play, subscription: &str) -> Option<Exemption> {
@@ -72,7 +86,8 @@ fn compare_subscription(play: &Play, subscription: &str, at: i64, verdict: &mut 
     let customer =
         invoices(play, subscription).next().map(|paid| play.engine.app.state(Table::Customers, &paid.customer));
     let for_activity = customer.and_then(|kept| crate::access::excuse(play, kept, at));
-    let exemption = excuse(play, subscription);
+    let unordered = has_unordered_periods(play, subscription).then_some(Exemption::PeriodsInOneSecond);
+    let exemption = excuse(play, subscription).or(unordered);
     let mut told: Vec<_> = all(play).filter(|it| it["subscription"] == subscription).collect();
     for TrueAllowance { period, credits: expected, is_newest, .. } in promised {
         let Some(found) = told.iter().position(|it| it["period_start"] == time(period.start)).map(|it| told.remove(it))
@@ -92,8 +107,9 @@ fn compare_subscription(play: &Play, subscription: &str, at: i64, verdict: &mut 
             verdict.fault_unless(exemption, "the credits of an allowance", format!("{found}, not {expected:?}"));
         }
     }
-    // One that appeared while events were missing is withdrawn. In their own order, none does.
-    let may_be_withdrawn = play.conditions.order != Order::Prompt || play.conditions.has_key();
+    // One that appeared while events were missing, or an earlier period was unpaid, is withdrawn. Otherwise none does.
+    let is_paid_in_order = periods(play, subscription).is_sorted_by_key(|(period, _)| period.start);
+    let may_be_withdrawn = play.conditions.order != Order::Prompt || play.conditions.has_key() || !is_paid_in_order;
     for extra in told.into_iter().filter(|it| credits(it) != 0 || it["active"] == true || !may_be_withdrawn) {
         verdict.fault_unless(exemption, "an allowance too many", extra.to_string());
     }

@@ -1,5 +1,7 @@
 //! The routes for plans that are given by hand.
 
+use std::time::Duration;
+
 use axum::{Json, extract::State};
 use serde::Deserialize;
 
@@ -32,7 +34,8 @@ pub(super) fn routes() -> Vec<ApiRoute> {
 
 #[derive(Deserialize, utoipa::IntoParams)]
 struct GrantParams {
-    /// How long it lasts from now, such as `30d`. Without it, it lasts until it is revoked.
+    /// How long it lasts from now, such as `30d`, or `forever`. Without it, it lasts until it is revoked, and a pack
+    /// gives only its credits, once.
     #[serde(rename = "for")]
     lasts: Option<String>,
     /// Why it is given.
@@ -45,7 +48,7 @@ async fn grant(
     Params(scope): Params<Scope>,
     Params(GrantParams { lasts, note }): Params<GrantParams>,
 ) -> ApiResult<Grant> {
-    let lasts = lasts.filter(|text| text != "forever").as_deref().map(parse_term).transpose();
+    let lasts = lasts.map(|text| if text == "forever" { Ok(Duration::MAX) } else { parse_term(&text) }).transpose();
     let lasts = lasts.map_err(|problem| Problem::bad_request(format!("`for` {problem}")))?;
     Ok(Json(engine.grant(&scope, &reference, &plan, GrantOptions { lasts, note }).await?))
 }

@@ -8,7 +8,7 @@ use std::{
 use futures_util::future::try_join;
 use tillhook_core::ledger::Position;
 
-use super::{Accepted, Notice, Topic, TopicKind, notices};
+use super::{Accepted, Topic, TopicKind};
 use crate::{
     clock::Millis,
     store::{
@@ -16,6 +16,7 @@ use crate::{
         apply::SMALL_BODY_BYTES,
         deliveries::Origin,
         driver::Tx,
+        notices::{self, Notice},
         value::{FromRow, Row, from_columns, params},
     },
 };
@@ -207,7 +208,7 @@ pub(super) async fn claim(tx: &Tx, destination: &str, claim: LeaseRequest, now: 
     for delivery in leases.iter_mut().flat_map(|lease| &mut lease.deliveries) {
         delivery.topics = (claim.topics)(delivery);
     }
-    notices::judge(tx, &mut leases).await?;
+    judge_notices(tx, &mut leases).await?;
     mark_overtaken(tx, destination, &mut leases).await?;
     // Before the history is read, so that it has what the lock's last holder achieved.
     lock_twins(tx, destination, &mut leases, now + claim.lease).await?;
@@ -348,4 +349,15 @@ async fn history(tx: &Tx, destination: &str, leases: &[Lease]) -> Result<Vec<(us
     let found: Vec<Vec<Accepted>> = tx.select_each(sql, runs).await?;
     let found = wanted.into_iter().zip(found);
     Ok(found.filter_map(|((at, topic), mut found)| Some((at, topic.to_owned(), found.pop()?))).collect())
+}
+
+/// Sets `notice` on the deliveries that are notices.
+async fn judge_notices(tx: &Tx, leases: &mut [Lease]) -> Result<(), StoreError> {
+    let deliveries = leases.iter_mut().flat_map(|lease| &mut lease.deliveries);
+    let found: Vec<_> = deliveries.filter(|it| it.message.is_fact() && notices::is_notice(&it.about.kind)).collect();
+    let facts: Vec<_> = found.iter().map(|delivery| delivery.message).collect();
+    for (delivery, notice) in found.into_iter().zip(notices::judge(tx, &facts).await?) {
+        delivery.notice = Some(notice);
+    }
+    Ok(())
 }

@@ -1,13 +1,11 @@
 //! A worker's one dealing with the store: settle the leases that it has finished, then claim more.
 
 mod claim;
-mod notices;
 mod settle;
 
 use std::sync::Arc;
 
 pub(crate) use claim::{About, Claimed, EarlyRetries, Lease, LeaseRequest, LeasedDelivery, PER_LEASE};
-pub(crate) use notices::Notice;
 pub(crate) use settle::{AttemptRecord, Settled, Settlement};
 use tillhook_core::ledger::Position;
 

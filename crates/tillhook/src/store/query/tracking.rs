@@ -2,12 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use tillhook_core::{
-    fact::{
-        SubscriptionActionRequired, SubscriptionPaymentFailed, SubscriptionRenewing, SubscriptionTrialEnding, TypedFact,
-    },
-    ledger::{Position, Scope},
-};
+use tillhook_core::ledger::{Position, Scope};
 
 use super::{events, facts};
 use crate::{
@@ -16,6 +11,7 @@ use crate::{
     store::{
         MessageKey, Store, StoreError,
         driver::{Access, Tx},
+        notices::{self, Notice},
         value::params,
     },
     worker::off_thread,
@@ -37,8 +33,8 @@ pub(crate) struct Tracked {
 pub(crate) enum Outdated {
     LaterEvent,
     NewerFact,
-    InvoicePaid,
-    SubscriptionEnded,
+    /// With the reason.
+    FalseNotice(&'static str),
 }
 
 impl Store {
@@ -151,11 +147,9 @@ async fn event_standings(tx: &Tx, seqs: &[i64]) -> Result<Standings, StoreError>
 
 /// A fact is outdated where the deliverer would skip it.
 async fn fact_standings(tx: &Tx, seqs: &[i64]) -> Result<Standings, StoreError> {
-    let sql = "SELECT -seq, kind, object, (SELECT status FROM ledger l WHERE l.id = f.object
-                   AND l.kind IN ('invoice', 'subscription') AND l.source = f.source AND l.account = f.account LIMIT 1)
-               FROM facts f WHERE seq = ?1";
+    let sql = "SELECT -seq, kind, object FROM facts WHERE seq = ?1";
     let runs: Vec<_> = seqs.iter().map(|seq| params![*seq]).collect();
-    let facts: Vec<(MessageKey, String, String, Option<String>)> = tx.query_each(sql, runs).await?;
+    let facts: Vec<(MessageKey, String, String)> = tx.query_each(sql, runs).await?;
     // Types that replace one another share their first word.
     let topics: Vec<_> =
         facts.iter().map(|(_, kind, ..)| format!("{}.%", kind.split('.').next().unwrap_or(kind))).collect();
@@ -164,14 +158,11 @@ async fn fact_standings(tx: &Tx, seqs: &[i64]) -> Result<Standings, StoreError> 
                    AND n.account = f.account AND n.revision > f.revision AND n.kind LIKE ?2 LIMIT 1";
     let runs: Vec<_> = facts.iter().zip(&topics).map(|((key, ..), topic)| params![-key.0, topic]).collect();
     let newer: Vec<Vec<i64>> = tx.select_each(sql, runs).await?;
-    let standings = facts.into_iter().zip(newer).map(|((key, kind, object, status), newer)| {
-        let outdated = match (kind.as_str(), status.as_deref()) {
-            (SubscriptionPaymentFailed::KIND | SubscriptionActionRequired::KIND, Some("paid")) => {
-                Some(Outdated::InvoicePaid)
-            }
-            (SubscriptionTrialEnding::KIND | SubscriptionRenewing::KIND, Some("canceled" | "incomplete_expired")) => {
-                Some(Outdated::SubscriptionEnded)
-            }
+    let keys: Vec<_> = facts.iter().filter(|(_, kind, _)| notices::is_notice(kind)).map(|(key, ..)| *key).collect();
+    let notices: HashMap<_, _> = keys.iter().zip(notices::judge(tx, &keys).await?).collect();
+    let standings = facts.into_iter().zip(newer).map(|((key, _, object), newer)| {
+        let outdated = match notices.get(&key) {
+            Some(Notice::False(why)) => Some(Outdated::FalseNotice(why)),
             _ => (!newer.is_empty()).then_some(Outdated::NewerFact),
         };
         (key, (Some(object), outdated))

@@ -1,4 +1,4 @@
-//! The allowances of a grant: one for each month from its start.
+//! The allowances of a grant: one for each month from its start, or just one for a pack.
 
 use super::{Activity, Gift, Holder};
 use crate::ledger::{
@@ -21,7 +21,45 @@ pub(in crate::ledger) fn derive(id: &str, row: &mut Row<Grant>, cx: &mut Derive)
     if !cx.rules.has_credits() {
         return Ok(());
     }
-    let Grant { reference, plan, starts_at, ends_at, .. } = &row.record;
+    if let Some(start) = row.derived.last_month.filter(|start| *start < row.record.starts_at) {
+        let id = super::id(id, start);
+        if let Some(gift) = super::gift(cx.rows, &id)?.cloned() {
+            super::give(cx.rows, &id, Gift { activity: Activity::Inactive, ..gift })?;
+        }
+    }
+    if !row.record.is_pack {
+        return give_months(id, row, cx);
+    }
+    row.derived.last_month = Some(row.record.starts_at);
+    give(id, &row.record, row.record.starts_at, row.record.ends_at, row.derived.is_active, cx)
+}
+
+fn give(
+    id: &str,
+    grant: &Grant,
+    start: i64,
+    end: Option<i64>,
+    is_active: bool,
+    cx: &mut Derive,
+) -> Result<(), Missing> {
+    let rates = cx.rules.rates();
+    let rate = rates.of_plan(&grant.plan, start, end.unwrap_or(i64::MAX));
+    let Some(rate) = rate.filter(|plan| plan.credits > 0) else { return Ok(()) };
+    let gift = Gift {
+        holder: Holder { customer: None, reference: Some(grant.reference.clone()) },
+        plan: grant.plan.clone(),
+        credits: rate.credits,
+        activity: if is_active { Activity::Active } else { Activity::Inactive },
+        start,
+        end,
+        subscription: None,
+        order: None,
+    };
+    super::give(cx.rows, &super::id(id, start), gift)
+}
+
+fn give_months(id: &str, row: &mut Row<Grant>, cx: &mut Derive) -> Result<(), Missing> {
+    let Grant { starts_at, ends_at, .. } = &row.record;
     let ends_at = ends_at.unwrap_or(i64::MAX);
     let last_given = row.derived.last_month;
     let start_of = |month| add_months(*starts_at, month);
@@ -31,30 +69,11 @@ pub(in crate::ledger) fn derive(id: &str, row: &mut Row<Grant>, cx: &mut Derive)
     if present > 0 && !begins(present) {
         present -= 1;
     }
-    if let Some(start) = last_given.filter(|start| start < starts_at) {
-        let id = super::id(id, start);
-        if let Some(gift) = super::gift(cx.rows, &id)?.cloned() {
-            super::give(cx.rows, &id, Gift { activity: Activity::Inactive, ..gift })?;
-        }
-    }
 
-    let rates = cx.rules.rates();
     let first = last_given.map_or(0, |start| months_between(*starts_at, start).min(present));
     for month in (first..=present).filter(|month| *month == first || present - month <= MAX_MISSED_MONTHS) {
-        let start = start_of(month);
         let end = if begins(month + 1) { start_of(month + 1) } else { ends_at };
-        let Some(rate) = rates.of_plan(plan, start, end).filter(|plan| plan.credits > 0) else { continue };
-        let gift = Gift {
-            holder: Holder { customer: None, reference: Some(reference.clone()) },
-            plan: plan.clone(),
-            credits: rate.credits,
-            activity: if month == present && row.derived.is_active { Activity::Active } else { Activity::Inactive },
-            start,
-            end: Some(end),
-            subscription: None,
-            order: None,
-        };
-        super::give(cx.rows, &super::id(id, start), gift)?;
+        give(id, &row.record, start_of(month), Some(end), month == present && row.derived.is_active, cx)?;
     }
     let next = Some(start_of(present + 1)).filter(|_| row.derived.is_active && begins(present + 1));
     row.derived.last_month = Some(start_of(present));

@@ -22,7 +22,7 @@ pub(in crate::ledger) fn derive(id: &str, row: &mut Row<Payment>, cx: &mut Deriv
     if !cx.rules.has_credits() {
         return Ok(());
     }
-    let order = Payment::view(id, row, cx.rows)?.filter(|order| order.status == OrderStatus::Paid);
+    let order = Payment::view(id, row, cx.rows)?.filter(|order| row.is_ours() && order.status == OrderStatus::Paid);
     let gifts = order.map(|order| gifts(&order, row, cx)).transpose()?.unwrap_or_default();
     let count = gifts.len() as i64;
     let ids: Vec<_> = (0..count.max(row.derived.allowances)).map(|number| super::id(id, number)).collect();

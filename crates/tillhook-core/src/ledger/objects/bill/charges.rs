@@ -32,7 +32,9 @@ impl Bill {
     /// Its lines for licensed items.
     pub fn charges(&self, purpose: Purpose, created: i64) -> Vec<Charge> {
         let mut charges: Vec<_> = self.lines.iter().filter_map(|line| line.charge(purpose, created)).collect();
-        if purpose != Purpose::Signup && charges.iter().any(is_free_debit) {
+        let is_unsigned =
+            |it: &Line| it.is_proration && it.amount == Some(0) && !it.is_free_credit && !it.is_free_debit;
+        if purpose != Purpose::Signup && self.lines.iter().any(is_unsigned) {
             find_free_credits(&mut charges);
         }
         charges

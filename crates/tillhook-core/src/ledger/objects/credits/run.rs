@@ -146,9 +146,10 @@ impl<'a> Run<'a> {
                 purchase.charges = undo_changes(items.charges.clone(), shown.collect());
             }
             purchases.values_mut().for_each(|purchase| purchase.is_charged_back |= paid.is_overfull);
-            let add = |sum: Overdraft, it: &Overdraft| Overdraft {
+            let add = |sum: Overdraft, it: Overdraft| Overdraft {
                 credits: sum.credits.saturating_add(it.credits),
                 unspent: sum.unspent.saturating_add(it.unspent),
+                since: sum.since.min(it.since),
             };
             periods.push(division::Period {
                 start,
@@ -159,7 +160,7 @@ impl<'a> Run<'a> {
                 is_mixed: self.subscriber.terms.is_mixed,
                 purchases,
                 earlier: self.earlier(paid, rows)?,
-                overdraft: paid.overdrafts.values().fold(Overdraft::default(), add),
+                overdraft: paid.overdrafts.values().copied().reduce(add).unwrap_or_default(),
             });
         }
         Ok(periods)

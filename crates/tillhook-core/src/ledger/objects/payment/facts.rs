@@ -1,22 +1,21 @@
 //! The facts of an order, and what each waits for.
 
-use std::time::Duration;
-
 use super::{Payment, status, view};
 use crate::{
     fact::{FactType, Order, OrderExpired, OrderFailed, OrderPaid, OrderPending, OrderStatus, PaymentFailed},
     ledger::{
         derive::Derive,
         hold::{Hold, READ_WAIT},
-        objects::order::Purchase,
+        key::Missing,
+        objects::{order::Purchase, sale},
         reads::Target,
         row::Row,
     },
 };
 
 /// Records the facts that the order owes.
-pub(super) fn tell(id: &str, row: &Row<Payment>, cx: &mut Derive) {
-    let Some(status) = status(row) else { return };
+pub(super) fn tell(id: &str, row: &Row<Payment>, cx: &mut Derive) -> Result<(), Missing> {
+    let Some(status) = status(row) else { return Ok(()) };
     let purchase = &row.record.purchase;
     for failure in purchase.failures.iter().rev().filter(|failure| failure.error.is_some()) {
         if let Some(failed) = cx.owed::<PaymentFailed>(&failure.key) {
@@ -28,17 +27,27 @@ pub(super) fn tell(id: &str, row: &Row<Payment>, cx: &mut Derive) {
     let was_placed = purchase.session.is_some() || purchase.was_awaited;
     let has_ended = cx.was_true::<OrderPaid>() || cx.was_true::<OrderFailed>() || cx.was_true::<OrderExpired>();
     match status {
-        OrderStatus::Paid if !is_signup => {
-            let for_capture = await_capture(id, row, cx);
-            announce::<OrderPaid>(id, row, question(id, purchase), for_capture, cx);
-        }
-        OrderStatus::Pending if !is_signup && was_placed && !has_ended => {
-            announce::<OrderPending>(id, row, None, Hold::NONE, cx)
-        }
-        OrderStatus::Failed if was_placed => announce::<OrderFailed>(id, row, None, Hold::NONE, cx),
-        OrderStatus::Expired => announce::<OrderExpired>(id, row, None, Hold::NONE, cx),
+        OrderStatus::Paid if !is_signup => return tell_paid(id, row, cx),
+        OrderStatus::Pending if !is_signup && was_placed && !has_ended => announce::<OrderPending>(id, row, cx),
+        OrderStatus::Failed if was_placed => announce::<OrderFailed>(id, row, cx),
+        OrderStatus::Expired => announce::<OrderExpired>(id, row, cx),
         _ => {}
     }
+    Ok(())
+}
+
+/// It also waits for what was bought, for how much was taken, and for the user of its plan.
+fn tell_paid(id: &str, row: &Row<Payment>, cx: &mut Derive) -> Result<(), Missing> {
+    let Some(owed) = cx.owed::<OrderPaid>("") else { return Ok(()) };
+    let question = question(id, &row.record.purchase).filter(|(target, _)| cx.awaits(*target));
+    let for_answer = if question.is_some() { Hold::lasting(READ_WAIT) } else { Hold::NONE };
+    let (user_reference, for_user) = sale::await_user(row, cx)?;
+    let hold = await_capture(id, row, cx).and(for_answer).and(for_user).and(await_session(row, cx));
+    let is_recorded = cx.record_held(owed, hold, Order { user_reference, ..view(id, row).unwrap_or_default() });
+    if let Some((target, id)) = question.filter(|_| !is_recorded) {
+        cx.ask(target, id);
+    }
+    Ok(())
 }
 
 /// What Stripe could add to the fact that the order is paid.
@@ -56,20 +65,13 @@ fn await_capture(id: &str, row: &Row<Payment>, cx: &Derive) -> Hold {
     if is_awaited { Hold::reading(Target::Intent, id) } else { Hold::NONE }
 }
 
-/// Records the fact of the order's status if it is owed, once its session and the answer to `question` have had time.
-fn announce<F: FactType<Object = Order>>(
-    id: &str,
-    row: &Row<Payment>,
-    question: Option<(Target, &str)>,
-    for_capture: Hold,
-    cx: &mut Derive,
-) {
-    let Some(owed) = cx.owed::<F>("") else { return };
-    let question = question.filter(|(target, _)| cx.awaits(*target));
-    let for_session = if row.record.purchase.session.is_none() { cx.rules.session_wait } else { Duration::ZERO };
-    let hold = if question.is_some() { for_session.max(READ_WAIT) } else { for_session };
-    let is_recorded = cx.record_held(owed, for_capture.and(Hold::lasting(hold)), view(id, row).unwrap_or_default());
-    if let Some((target, id)) = question.filter(|_| !is_recorded) {
-        cx.ask(target, id);
+fn await_session(row: &Row<Payment>, cx: &Derive) -> Hold {
+    if row.record.purchase.session.is_none() { Hold::lasting(cx.rules.session_wait) } else { Hold::NONE }
+}
+
+/// Records the fact of the order's status if it is owed, once its session has had time.
+fn announce<F: FactType<Object = Order>>(id: &str, row: &Row<Payment>, cx: &mut Derive) {
+    if let Some(owed) = cx.owed::<F>("") {
+        cx.record_held(owed, await_session(row, cx), view(id, row).unwrap_or_default());
     }
 }

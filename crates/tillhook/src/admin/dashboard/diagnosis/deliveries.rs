@@ -173,8 +173,7 @@ pub fn about_outdated(message: &Tracked) -> Option<Finding> {
     let why = match message.outdated? {
         Outdated::LaterEvent => "Stripe has since sent a later state of its object.",
         Outdated::NewerFact => "A newer fact has replaced it.",
-        Outdated::InvoicePaid => "The invoice has been paid since.",
-        Outdated::SubscriptionEnded => "The subscription has ended since.",
+        Outdated::FalseNotice(why) => &format!("It is no longer true: {why}."),
     };
     Some(Finding::plain(Tone::Quiet, "Out of date", &format!("{why} An app that acts on it now may undo that.")))
 }
