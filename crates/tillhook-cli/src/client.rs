@@ -1,9 +1,14 @@
 //! Calling a running server's admin API.
 
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::Path;
+use std::pin::Pin;
+use std::task::{self, Poll};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
+use hyper::body::{Body, Bytes, Frame};
 use indicatif::ProgressBar;
 use reqwest::{Method, RequestBuilder, Response, StatusCode, redirect};
 use serde::de::DeserializeOwned;
@@ -17,6 +22,7 @@ use crate::output::Escaped;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// The server ends every request well before this, even while its database hangs.
 const TIMEOUT: Duration = Duration::from_secs(60);
+const FRAME_BYTES: u64 = 256 << 10;
 
 /// Where the server is. A command that calls it flattens this into its arguments.
 #[derive(clap::Args)]
@@ -157,7 +163,8 @@ impl ApiRequest<'_> {
     }
 
     /// Sends a CSV file as the body.
-    pub fn with_csv(self, csv: Vec<u8>) -> Self {
+    pub fn with_csv(self, csv: File) -> Self {
+        let csv = reqwest::Body::wrap(FileBody(csv));
         Self { request: self.request.header(reqwest::header::CONTENT_TYPE, "text/csv").body(csv), ..self }
     }
 
@@ -187,6 +194,20 @@ impl ApiRequest<'_> {
             return Err(refusal(self.client, response).await);
         }
         Ok(response.bytes().await.map_err(|error| self.client.no_answer(error))?.into())
+    }
+}
+
+/// Sends a file without holding it in memory.
+struct FileBody(File);
+
+impl Body for FileBody {
+    type Data = Bytes;
+    type Error = io::Error;
+
+    fn poll_frame(self: Pin<&mut Self>, _: &mut task::Context<'_>) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        let mut part = Vec::new();
+        let read = (&self.0).take(FRAME_BYTES).read_to_end(&mut part);
+        Poll::Ready(read.map(|count| (count > 0).then(|| Frame::data(part.into()))).transpose())
     }
 }
 

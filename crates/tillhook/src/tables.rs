@@ -130,6 +130,9 @@ impl TableWriter {
                 let step = pulse.note(self.step(&client).await);
                 let doubled = (probe_gap * 2).clamp(FIRST_PROBE_GAP, MAX_PROBE_GAP).min(client.destination.retry.max);
                 probe_gap = if step == Ok(Step::Down) { doubled } else { Duration::ZERO };
+                if matches!(step, Ok(Step::Backlog | Step::Wrote | Step::Down)) {
+                    self.signals.poll.note_work();
+                }
                 let resting = async {
                     match step {
                         Ok(Step::Backlog) => self.signals.pacer.rest(began.elapsed()).await,
@@ -137,7 +140,10 @@ impl TableWriter {
                             self.signals.pacer.rest(began.elapsed()).await;
                             sleep_until(began + GATHER).await;
                         }
-                        Ok(Step::Idle) => _ = tokio::time::timeout(POLL, due.notified()).await,
+                        Ok(Step::Idle) => tokio::select! {
+                            () = due.notified() => {}
+                            () = self.signals.poll.wait() => {}
+                        },
                         // A new change brings the next try forward, though not so far as to make one for each.
                         Ok(Step::Down) => _ = tokio::time::timeout(probe_gap, join(sleep(POLL), due.notified())).await,
                         Err(_) => sleep(pulse.pause()).await,

@@ -1,9 +1,9 @@
-//! How closely the app's tables follow events, and how long they take to fill.
+//! How closely the app's tables follow events, and how long they take to fill and to audit.
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tokio_postgres::Client;
 
 use crate::{
@@ -18,6 +18,7 @@ const RATE: f64 = 1000.0;
 const LOOK_EVERY: Duration = Duration::from_millis(2);
 /// The longest gap between two timed events. It is random, so that they fall anywhere in the writer's cycle.
 const MAX_GAP_MS: u64 = 60;
+const WEIGH_EVERY: Duration = Duration::from_millis(20);
 
 fn destination(url: &str) -> String {
     format!("[destinations.db]\ntables = '{url}'\n")
@@ -85,6 +86,24 @@ pub async fn filling(bench: &Bench) -> Result<()> {
         report(&format!("{users} users"), format!("{first:.1} s"));
         report("with their customers and subscriptions", format!("{all:.1} s"));
         report("memory", format!("{before:.0} MB before, {:.0} MB at most", peak.get()));
+        audit(&server, &app).await?;
     }
+    Ok(())
+}
+
+/// Audits an export of the tables' own users, so any finding is a fault and fails the command.
+async fn audit(server: &Server, app: &Client) -> Result<()> {
+    let sql = "SELECT string_agg(concat_ws(',', reference, customer, active), E'\n') FROM billing.users";
+    let rows: String = app.query_one(sql, &[]).await?.try_get(0)?;
+    std::fs::write(server.folder.path().join("users.csv"), format!("id,customer,active\n{rows}"))?;
+    let mut peak = 0.0_f64;
+    let mut command = std::pin::pin!(server.command(&["audit", "users.csv"]));
+    let took = loop {
+        match timeout(WEIGH_EVERY, &mut command).await {
+            Ok(took) => break took?,
+            Err(_) => peak = peak.max(server.memory("VmRSS")?),
+        }
+    };
+    report("an audit of them all", format!("{:.1} s, {peak:.0} MB at most", took.as_secs_f64()));
     Ok(())
 }

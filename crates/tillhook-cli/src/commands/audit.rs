@@ -1,5 +1,6 @@
 //! `tillhook audit`
 
+use std::convert::Infallible;
 use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Read, Seek, Write};
 use std::path::{Path, PathBuf};
@@ -9,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use indicatif::{HumanCount, ProgressBar, ProgressFinish};
-use tillhook::audit::{self, Audit, AuditColumns, AuditError, AuditFinding, AuditRequest, AuditStage, Basis};
+use tillhook::audit::{self, Audit, AuditColumns, AuditError, AuditFinding, AuditProgress, AuditRequest, Basis};
 use tillhook::query::Scope;
 use tillhook::{Engine, Status, Store, internal::Internals};
 
@@ -21,6 +22,7 @@ use crate::output::{Escaped, Output, table};
 
 /// The server reads the whole ledger, and Stripe's list, before it answers.
 const SERVER_TIMEOUT: Duration = Duration::from_secs(6 * 3600);
+const ASK_EVERY: Duration = Duration::from_millis(500);
 const TICK: Duration = Duration::from_millis(200);
 /// Without a terminal, progress is a line this often.
 const LOG_EVERY: Duration = Duration::from_secs(10);
@@ -114,14 +116,13 @@ async fn audit(args: &Args, export: Option<File>, file: Option<&Path>, spinner: 
         Some(Place::Server(client, _)) => {
             spinner.set_message("the server is auditing");
             let request = match export {
-                Some(mut export) => {
-                    let mut csv = Vec::new();
-                    export.read_to_end(&mut csv).context("can't read the export")?;
-                    client.post(&["audit"]).with(&columns).with_csv(csv)
-                }
+                Some(export) => client.post(&["audit"]).with(&columns).with_csv(export),
                 None => client.get(&["audit"]),
             };
-            request.with(&scope).within(SERVER_TIMEOUT).json().await
+            tokio::select! {
+                audit = request.with(&scope).within(SERVER_TIMEOUT).json() => audit,
+                never = follow(&client, show_progress(spinner.clone())) => match never {},
+            }
         }
         Some(Place::Here(store, settings)) => {
             Ok(Engine::for_command(store, settings).await?.audit(&scope, request(export)).await?)
@@ -136,21 +137,25 @@ async fn audit(args: &Args, export: Option<File>, file: Option<&Path>, spinner: 
     }
 }
 
+async fn follow(client: &Client, show: impl Fn(AuditProgress)) -> Infallible {
+    loop {
+        tokio::time::sleep(ASK_EVERY).await;
+        if let Ok(progress) = client.get(&["audit", "progress"]).json().await {
+            show(progress);
+        }
+    }
+}
+
 /// Opening a SQLite file that isn't there would make one.
 fn has_database(config: &Config) -> bool {
     let location = config.location(crate::server::Plan::DEFAULT_DATABASE);
     location.is_ok_and(|location| Store::is_shared_location(&location) || Path::new(&location).exists())
 }
 
-fn show_progress(spinner: ProgressBar) -> impl Fn(AuditStage, u64) + Send + Sync {
+fn show_progress(spinner: ProgressBar) -> impl Fn(AuditProgress) + Send + Sync {
     let logged_at = Mutex::new(Instant::now());
-    move |stage, done| {
-        let what = match stage {
-            AuditStage::Stripe => "objects listed from Stripe",
-            AuditStage::Export => "rows compared",
-            _ => "objects read from the ledger",
-        };
-        let text = format!("{} {what}", HumanCount(done));
+    move |AuditProgress { stage, done, .. }| {
+        let text = format!("{} {stage}", HumanCount(done));
         if let Ok(mut logged_at) = logged_at.lock()
             && logged_at.elapsed() >= LOG_EVERY
             && !io::stderr().is_terminal()

@@ -1,14 +1,17 @@
 //! The billing side of an audit: the little that it needs of each subscription and each person.
 
-use std::collections::HashMap;
-
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 use tillhook_core::fact::{Access, AccessStatus, Subscription, SubscriptionItem, SubscriptionStatus};
 
-use super::report::{AuditFinding, AuditKind, Money};
+use super::{
+    AuditError,
+    report::{AuditFinding, AuditKind, Money},
+    sorter::Sorter,
+};
 
 /// One subscription.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Billed {
     pub id: String,
     pub customer: String,
@@ -79,61 +82,86 @@ pub(super) fn day(time: Timestamp) -> String {
 }
 
 /// A user, or a customer who belongs to none.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Person {
     pub reference: Option<String>,
     pub customers: Vec<String>,
     pub is_active: bool,
     pub status: AccessStatus,
     pub plans: Vec<String>,
-    /// Their places in [`Billing::subscriptions`].
-    pub subscriptions: Vec<usize>,
+    pub subscriptions: Vec<Billed>,
 }
 
+impl Person {
+    /// Their reference, or else their customer.
+    pub fn key(&self) -> &str {
+        self.reference.as_ref().or(self.customers.first()).map_or("", String::as_str)
+    }
+
+    fn add(&mut self, part: Part) {
+        let (reference, customer) = match part {
+            Part::Subscription(subscription) => {
+                let names = (subscription.reference.clone(), subscription.customer.clone());
+                self.subscriptions.push(*subscription);
+                names
+            }
+            Part::Access { reference, customer, held } => {
+                self.hold(held);
+                (reference, customer)
+            }
+        };
+        self.reference = self.reference.take().or(reference);
+        if !customer.is_empty() && !self.customers.contains(&customer) {
+            self.customers.push(customer);
+        }
+    }
+
+    fn hold(&mut self, held: Held) {
+        if held.is_active || !self.is_active && held.status != AccessStatus::Inactive {
+            self.status = held.status;
+        }
+        self.is_active |= held.is_active;
+        let new: Vec<_> = held.plans.into_iter().filter(|plan| !self.plans.contains(plan)).collect();
+        self.plans.extend(new);
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+enum Part {
+    Subscription(Box<Billed>),
+    Access { reference: Option<String>, customer: String, held: Held },
+}
+
+/// Takes subscriptions and access in any order, and gives them back by person.
 #[derive(Default)]
 pub(super) struct Billing {
-    pub subscriptions: Vec<Billed>,
-    pub people: Vec<Person>,
-    /// Each person's place, by their reference or else their customer.
-    places: HashMap<String, usize>,
+    parts: Sorter<Part>,
+    pub subscriptions: u64,
 }
 
 impl Billing {
-    fn person(&mut self, reference: Option<&String>, customer: &str) -> &mut Person {
-        let key = reference.map_or(customer, String::as_str);
-        let place = *self.places.entry(key.to_owned()).or_insert(self.people.len());
-        if place == self.people.len() {
-            self.people.push(Person { reference: reference.cloned(), ..Person::default() });
-        }
-        let person = &mut self.people[place];
-        if !customer.is_empty() && !person.customers.iter().any(|known| known == customer) {
-            person.customers.push(customer.to_owned());
-        }
-        person
+    pub fn add_subscription(&mut self, subscription: Billed) -> Result<(), AuditError> {
+        self.subscriptions += 1;
+        let key = subscription.reference.as_ref().unwrap_or(&subscription.customer).clone();
+        self.parts.push(&key, &Part::Subscription(Box::new(subscription)))
     }
 
-    pub fn add_subscription(&mut self, subscription: Billed) {
-        let place = self.subscriptions.len();
-        self.person(subscription.reference.as_ref(), &subscription.customer).subscriptions.push(place);
-        self.subscriptions.push(subscription);
+    pub fn add_access(&mut self, reference: Option<&str>, customer: &str, held: Held) -> Result<(), AuditError> {
+        let part = Part::Access { reference: reference.map(str::to_owned), customer: customer.to_owned(), held };
+        self.parts.push(reference.unwrap_or(customer), &part)
     }
 
-    pub fn add_access(&mut self, reference: Option<&String>, customer: &str, held: Held) {
-        let person = self.person(reference, customer);
-        if held.is_active || !person.is_active && held.status != AccessStatus::Inactive {
-            person.status = held.status;
+    pub fn each_person(self, mut take: impl FnMut(Person) -> Result<(), AuditError>) -> Result<(), AuditError> {
+        let mut people = self.parts.into_groups()?;
+        while let Some(person) = people.gather(Person::add)? {
+            take(person)?;
         }
-        person.is_active |= held.is_active;
-        let new: Vec<_> = held.plans.into_iter().filter(|plan| !person.plans.contains(plan)).collect();
-        person.plans.extend(new);
-    }
-
-    pub fn subscriptions_of<'a>(&'a self, person: &'a Person) -> impl Iterator<Item = &'a Billed> + Clone {
-        person.subscriptions.iter().map(|place| &self.subscriptions[*place])
+        Ok(())
     }
 }
 
 /// The part of someone's access that an audit compares.
+#[derive(Serialize, Deserialize)]
 pub(super) struct Held {
     pub is_active: bool,
     pub status: AccessStatus,

@@ -2,12 +2,17 @@
 
 use std::collections::HashSet;
 
+use unicode_normalization::UnicodeNormalization;
+
 use super::{
-    AuditColumns, AuditError,
-    billing::Billing,
-    cells::{Keys, Words, is_customer},
+    AuditColumns, AuditError, AuditStage, Progress,
     export::Export,
+    keys::{KeySample, is_customer},
+    words::Words,
 };
+
+/// This many matches show whether a column names many people or the same few.
+const MAX_MATCHES: usize = 10_000;
 
 /// The header is among this many rows. Above it there is at most a title and a few lines about the export.
 const TOP_ROWS: usize = 30;
@@ -62,14 +67,16 @@ const VALUE_HEADERS: &[&str] = &[
 ];
 
 fn squeeze(header: &str) -> String {
-    header.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+    header.nfc().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
 /// Where things are in an export.
+#[derive(Default)]
 pub(super) struct Layout {
     /// How many rows come before the first person's.
     pub skipped: usize,
     headers: Vec<String>,
+    profiles: Vec<Profile>,
     /// One of references, one of customers, or both in that order.
     pub keys: Vec<usize>,
     pub value: Option<usize>,
@@ -80,49 +87,57 @@ pub(super) struct Layout {
 struct Profile {
     example: Option<String>,
     matches: usize,
-    matched_people: HashSet<usize>,
+    matched_keys: HashSet<u64>,
     has_customers: bool,
     has_unknown_word: bool,
 }
 
 impl Layout {
+    /// Fails if the header alone shows a mistake, so that nobody hears of it only after Stripe has been read.
+    pub fn check_header(export: &mut Export, given: &AuditColumns, words: &Words) -> Result<(), AuditError> {
+        let mut layout = Layout::of_header(top_rows(export)?, given, &KeySample::default(), words);
+        if layout.headers.is_empty() {
+            return Ok(());
+        }
+        layout.profiles.resize_with(layout.headers.len(), Profile::default);
+        layout.keys.extend(given.key.as_deref().map(|name| layout.column("--key", name)).transpose()?);
+        layout.value_column(given.value.as_deref()).map(drop)
+    }
+
     /// Goes through the whole export, since those who pay may be a few rows anywhere in it.
     pub fn find(
         export: &mut Export,
         given: &AuditColumns,
-        billing: &Billing,
-        keys: &Keys,
+        keys: &KeySample,
         words: &Words,
+        progress: &Progress,
     ) -> Result<Layout, AuditError> {
-        let mut top = Vec::<Vec<String>>::new();
-        export.each_row(|row| {
-            top.push(row.cells().map(str::to_owned).collect());
-            Ok(top.len() < TOP_ROWS)
-        })?;
-        let mut layout = Layout::of_header(top, given, keys, words);
+        let mut layout = Layout::of_header(top_rows(export)?, given, keys, words);
         let mut profiles = Vec::<Profile>::new();
-        let mut seen = 0;
-        export.each_row(|row| {
-            seen += 1;
-            for (column, cell) in row.cells().enumerate().filter(|(_, cell)| seen > layout.skipped && !cell.is_empty())
-            {
+        let mut rows = 0;
+        export.each_row(layout.skipped, |row| {
+            for (column, cell) in row.cells().enumerate().filter(|(_, cell)| !cell.is_empty()) {
                 profiles.resize_with(profiles.len().max(column + 1), Profile::default);
                 profiles[column].add(cell, keys, words);
             }
-            Ok(true)
+            progress.count(AuditStage::Columns, &mut rows).map(|()| true)
         })?;
         if profiles.is_empty() {
-            return Err(AuditError::Invalid("the export has no rows of users; export them again, as CSV".to_owned()));
+            return Err(no_rows());
         }
         profiles.resize_with(profiles.len().max(layout.headers.len()), Profile::default);
-        layout.keys = layout.key_columns(given.key.as_deref(), &profiles, billing)?;
-        layout.value = layout.value_column(given.value.as_deref(), &profiles)?;
+        layout.profiles = profiles;
+        layout.keys = layout.key_columns(given.key.as_deref())?;
+        if layout.keys.is_empty() {
+            return Err(layout.no_match(keys));
+        }
+        layout.value = layout.value_column(given.value.as_deref())?;
         Ok(layout)
     }
 
-    fn of_header(mut top: Vec<Vec<String>>, given: &AuditColumns, keys: &Keys, words: &Words) -> Layout {
+    fn of_header(mut top: Vec<Vec<String>>, given: &AuditColumns, keys: &KeySample, words: &Words) -> Layout {
         let width = |row: &[String]| row.iter().filter(|cell| !cell.is_empty()).count();
-        let names_someone = |row: &[String]| row.iter().any(|cell| !keys.get(cell).is_empty());
+        let names_someone = |row: &[String]| row.iter().any(|cell| keys.find(cell).is_some());
         let first_person = top.iter().position(|row| names_someone(row)).unwrap_or(top.len());
         let asked: Vec<_> = given.key.iter().chain(&given.value).map(|name| squeeze(name)).collect();
         let is_key_header = |cell: &String| KEY_HEADERS.contains(&&*squeeze(cell)) || asked.contains(&squeeze(cell));
@@ -136,10 +151,10 @@ impl Layout {
         };
         let has_plain_header = top.get(first_wide).is_some_and(|row| !names_someone(row) && !row.iter().any(is_data));
         match named.or(has_plain_header.then_some(first_wide)) {
-            Some(at) => Layout { skipped: at + 1, headers: top.swap_remove(at), keys: Vec::new(), value: None },
+            Some(at) => Layout { skipped: at + 1, headers: top.swap_remove(at), ..Layout::default() },
             None => {
                 let skipped = top.iter().position(|row| is_full(row) || names_someone(row)).unwrap_or(0);
-                Layout { skipped, headers: Vec::new(), keys: Vec::new(), value: None }
+                Layout { skipped, ..Layout::default() }
             }
         }
     }
@@ -161,7 +176,8 @@ impl Layout {
         self.headers.get(column).is_some_and(|header| headers.contains(&&*squeeze(header)))
     }
 
-    fn column(&self, flag: &str, name: &str, width: usize) -> Result<usize, AuditError> {
+    fn column(&self, flag: &str, name: &str) -> Result<usize, AuditError> {
+        let width = self.profiles.len();
         let exact = self.headers.iter().position(|header| header == name);
         let alike = || self.headers.iter().position(|header| squeeze(header) == squeeze(name));
         let numbered = || name.parse::<usize>().ok()?.checked_sub(1).filter(|column| *column < width);
@@ -173,30 +189,26 @@ impl Layout {
         })
     }
 
-    fn key_columns(
-        &self,
-        given: Option<&str>,
-        profiles: &[Profile],
-        billing: &Billing,
-    ) -> Result<Vec<usize>, AuditError> {
-        let all = 0..profiles.len();
-        let given = given.map(|name| self.column("--key", name, profiles.len())).transpose()?;
+    /// Where no column is seen to match, it is the likeliest one, since the sample may lack its keys.
+    fn key_columns(&self, given: Option<&str>) -> Result<Vec<usize>, AuditError> {
+        if let Some(name) = given {
+            return Ok(vec![self.column("--key", name)?]);
+        }
+        let profiles = &self.profiles;
+        let mut all = 0..profiles.len();
         let is_named = |column: &usize| self.is_among(*column, KEY_HEADERS) || profiles[*column].has_customers;
         // A column of small numbers, such as seats, matches the same few users over and over.
-        let is_varied = |column: &usize| profiles[*column].matched_people.len() * 2 > profiles[*column].matches;
-        let matching =
-            all.clone().filter(|column| profiles[*column].matches > 0 && given.is_none_or(|it| it == *column));
+        let is_varied = |column: &usize| profiles[*column].matched_keys.len() * 2 > profiles[*column].matches;
+        let matching = all.clone().filter(|column| profiles[*column].matches > 0);
         let (mut named, others): (Vec<_>, Vec<_>) = matching.partition(is_named);
         if named.is_empty() {
             named.extend(
-                others
-                    .into_iter()
-                    .filter(|column| given.is_some() || is_varied(column) && !self.is_among(*column, VALUE_HEADERS)),
+                others.into_iter().filter(|column| is_varied(column) && !self.is_among(*column, VALUE_HEADERS)),
             );
         }
         named.sort_by_key(|column| profiles[*column].has_customers);
         match named[..] {
-            [] => Err(self.no_match(given.or(all.clone().find(is_named)), profiles, billing)),
+            [] => Ok(all.find(is_named).into_iter().collect()),
             [_] => Ok(named),
             [references, customers] if !profiles[references].has_customers && profiles[customers].has_customers => {
                 Ok(named)
@@ -208,33 +220,35 @@ impl Layout {
         }
     }
 
-    fn no_match(&self, tried: Option<usize>, profiles: &[Profile], billing: &Billing) -> AuditError {
-        let Some(person) = billing.people.iter().max_by_key(|person| person.reference.is_some()) else {
+    pub fn no_match(&self, known: &KeySample) -> AuditError {
+        if known.reference.is_none() && known.customer.is_none() {
             return AuditError::Invalid(
                 "no key in the export matches, as the billing side knows nobody; check that the key or the source is \
                  of the right account and mode, and run `tillhook import` if the ledger is new"
                     .to_owned(),
             );
-        };
-        let tried = tried.and_then(|column| Some((self.name(column), profiles[column].example.as_ref()?)));
+        }
+        let tried =
+            self.keys.first().and_then(|&column| Some((self.name(column), self.profiles[column].example.as_ref()?)));
         let held =
             tried.map_or(String::new(), |(name, example)| format!(" The column `{name}` has keys like `{example}`."));
-        let references = match &person.reference {
+        let references = match &known.reference {
             Some(reference) => format!("references like `{reference}`"),
             None => "no references (`access.reference_keys` says where to look for them)".to_owned(),
         };
         AuditError::Invalid(format!(
             "no key in the export matches a reference or a customer id.{held} The billing side has {references}, and \
              customers like `{}`. Export a column of either, and name it with --key. The columns are {}",
-            person.customers.first().map_or("cus_…", String::as_str),
-            self.names(0..profiles.len())
+            known.customer.as_deref().unwrap_or("cus_…"),
+            self.names(0..self.profiles.len())
         ))
     }
 
-    fn value_column(&self, given: Option<&str>, profiles: &[Profile]) -> Result<Option<usize>, AuditError> {
+    fn value_column(&self, given: Option<&str>) -> Result<Option<usize>, AuditError> {
         if let Some(name) = given {
-            return self.column("--value", name, profiles.len()).map(Some);
+            return self.column("--value", name).map(Some);
         }
+        let profiles = &self.profiles;
         let others = || (0..profiles.len()).filter(|column| !self.keys.contains(column));
         let mut found: Vec<_> = others().filter(|column| self.is_among(*column, VALUE_HEADERS)).collect();
         if found.is_empty() {
@@ -252,13 +266,28 @@ impl Layout {
     }
 }
 
+fn top_rows(export: &mut Export) -> Result<Vec<Vec<String>>, AuditError> {
+    let mut top = Vec::new();
+    export.each_row(0, |row| {
+        top.push(row.cells().map(str::to_owned).collect());
+        Ok(top.len() < TOP_ROWS)
+    })?;
+    if top.is_empty() { Err(no_rows()) } else { Ok(top) }
+}
+
+fn no_rows() -> AuditError {
+    AuditError::Invalid("the export has no rows of users; export them again, as CSV".to_owned())
+}
+
 impl Profile {
-    fn add(&mut self, cell: &str, keys: &Keys, words: &Words) {
+    fn add(&mut self, cell: &str, keys: &KeySample, words: &Words) {
         self.example.get_or_insert_with(|| cell.to_owned());
         self.has_unknown_word = self.has_unknown_word || words.get(cell).is_none();
-        if let Some(person) = keys.get(cell).first() {
+        if self.matches < MAX_MATCHES
+            && let Some(key) = keys.find(cell)
+        {
             self.matches += 1;
-            self.matched_people.insert(*person);
+            self.matched_keys.insert(key);
             self.has_customers |= is_customer(cell);
         }
     }

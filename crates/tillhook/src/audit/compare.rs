@@ -1,22 +1,24 @@
 //! The findings that come from the app's export.
+//!
+//! Rows meet people by reference, or failing that by customer. Then each person meets the rows that named them.
 
 use std::{
-    collections::{BTreeSet, HashSet},
-    hash::{BuildHasher, RandomState},
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet, HashSet},
 };
 
-use tillhook_core::ledger::Plans;
+use serde::{Deserialize, Serialize};
 
 use super::{
-    AuditColumns, AuditError, AuditStage, ExportFile, Progress,
-    billing::{Billed, Billing, Person, monthly_sum},
-    cells::{Keys, Says, Words, is_customer},
+    AuditColumns, AuditError, AuditStage, Progress,
+    billing::{Billed, Person, monthly_sum},
     columns::Layout,
-    export::{Export, Row},
+    export::Export,
+    keys::{KeySample, fold, is_customer},
     report::{AuditFinding, AuditKind, ExportSummary, Findings},
+    sorter::Sorter,
+    words::{Says, Words, normalise},
 };
-
-const ROWS_BETWEEN_REPORTS: u64 = 10_000;
 
 /// No app has more tiers than this, so a column with more words that tillhook doesn't know holds something else.
 const MAX_UNKNOWN_WORDS: usize = 20;
@@ -31,165 +33,253 @@ enum Fit {
     GivesUnpaid,
 }
 
-struct Comparison<'a> {
-    billing: &'a Billing,
-    plans: &'a Plans,
-    keys: Keys<'a>,
+/// What a row says.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+struct Claim {
+    reference: Option<String>,
+    customer: Option<String>,
+    /// The cell that says who has access, if there is such a column.
+    value: Option<String>,
+}
+
+impl Claim {
+    fn says(&self, words: &Words) -> Says {
+        self.value.as_deref().and_then(|cell| words.get(cell)).unwrap_or(Says::Yes)
+    }
+
+    fn first_key(&self) -> &str {
+        self.reference.as_deref().or(self.customer.as_deref()).unwrap_or_default()
+    }
+}
+
+/// The rows that make one claim.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Rows {
+    first_line: u64,
+    count: u64,
+}
+
+/// A reference or a customer's id, as the billing side spells it.
+#[derive(Serialize, Deserialize)]
+struct Name {
+    key: String,
+    person: String,
+    is_active: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+enum ByKey {
+    Name(Name),
+    Claim(Claim, Rows),
+}
+
+/// All that spells one key.
+#[derive(Default)]
+struct Spellings {
+    names: Vec<Name>,
+    claims: BTreeMap<Claim, Rows>,
+}
+
+impl Spellings {
+    fn add(&mut self, entry: ByKey) {
+        match entry {
+            ByKey::Name(name) => self.names.push(name),
+            ByKey::Claim(claim, rows) => {
+                self.claims.entry(claim).and_modify(|known| known.count += rows.count).or_insert(rows);
+            }
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+enum ByPerson {
+    Person(Person),
+    /// With its line.
+    Claim(Claim, u64),
+}
+
+/// Someone whom either side knows.
+#[derive(Default)]
+struct Case {
+    person: Option<Person>,
+    best: Option<(Fit, Reverse<u64>, Claim)>,
+}
+
+impl Case {
+    /// The person comes before their claims.
+    fn add(&mut self, entry: ByPerson, words: &Words) {
+        match entry {
+            ByPerson::Person(person) => self.person = Some(person),
+            ByPerson::Claim(claim, line) => {
+                let fit = self.person.as_ref().map_or(Fit::GivesUnpaid, |person| fit(person, &claim.says(words)));
+                self.best = self.best.take().max(Some((fit, Reverse(line), claim)));
+            }
+        }
+    }
+}
+
+pub(super) struct Comparison {
+    export: Export,
     words: Words,
-    layout: Layout,
-    /// For each person, their row's fit and what it says.
-    fits: Vec<Option<(Fit, String)>>,
-    /// Hashes of the keys that have access and match nobody, so that each is found once.
-    strangers: HashSet<u64>,
-    hasher: RandomState,
-    unknown_words: BTreeSet<String>,
-    rows: u64,
+    sample: KeySample,
+    by_reference: Sorter<ByKey>,
+    by_customer: Sorter<ByKey>,
+    by_person: Sorter<ByPerson>,
+}
+
+impl Comparison {
+    pub fn new(export: Export, words: Words) -> Self {
+        Self {
+            export,
+            words,
+            sample: KeySample::default(),
+            by_reference: Sorter::default(),
+            by_customer: Sorter::default(),
+            by_person: Sorter::default(),
+        }
+    }
+
+    pub fn add_person(&mut self, person: Person) -> Result<(), AuditError> {
+        let id = person.key().to_owned();
+        for key in person.reference.iter().chain(&person.customers).map(|key| key.trim()) {
+            self.sample.add(key);
+            let name = Name { key: key.to_owned(), person: id.clone(), is_active: person.is_active };
+            let sorter = if is_customer(key) { &mut self.by_customer } else { &mut self.by_reference };
+            sorter.push(&fold(key), &ByKey::Name(name))?;
+        }
+        self.words.learn(&person);
+        self.by_person.push(&id, &ByPerson::Person(person))
+    }
+
+    pub fn finish(
+        mut self,
+        columns: &AuditColumns,
+        progress: &Progress,
+        findings: &mut Findings,
+    ) -> Result<ExportSummary, AuditError> {
+        let layout = Layout::find(&mut self.export, columns, &self.sample, &self.words, progress)?;
+        let rows = self.read_rows(&layout, progress, findings)?;
+        let Self { words, sample, by_reference, mut by_customer, mut by_person, .. } = self;
+
+        let mut matcher = Matcher { words: &words, by_person: &mut by_person, progress, done: 0, matched: 0 };
+        matcher.join(by_reference, |claim| claim.reference.as_deref(), Some(&mut by_customer))?;
+        matcher.join(by_customer, |claim| claim.customer.as_deref(), None)?;
+        let Matcher { matched, mut done, .. } = matcher;
+        if matched == 0 {
+            return Err(layout.no_match(&sample));
+        }
+
+        let mut cases = by_person.into_groups()?;
+        while let Some(case) = cases.gather(|case: &mut Case, entry| case.add(entry, &words))? {
+            progress.count(AuditStage::Comparison, &mut done)?;
+            findings.extend(judge(case, &layout));
+        }
+        Ok(ExportSummary {
+            rows,
+            matched,
+            keys: layout.keys.iter().map(|column| layout.name(*column)).collect(),
+            value: layout.value.map(|column| layout.name(column)),
+        })
+    }
+
+    /// Gives the number of rows that name someone.
+    fn read_rows(&mut self, layout: &Layout, progress: &Progress, findings: &mut Findings) -> Result<u64, AuditError> {
+        let Self { export, words, sample, by_reference, by_customer, .. } = self;
+        let mut unknown_words = BTreeSet::new();
+        let mut rows = 0;
+        export.each_row(layout.skipped, |row| {
+            let keys = || layout.keys.iter().map(|column| row.cell(*column)).filter(|key| !key.is_empty());
+            let Some(first) = keys().next() else { return Ok(true) };
+            progress.count(AuditStage::Export, &mut rows)?;
+            let value = layout.value.map(|column| row.cell(column));
+            let says = value.and_then(|cell| words.get(cell));
+            if let (Some(column), None) = (layout.value, &says) {
+                let cell = row.cell(column);
+                unknown_words.insert(cell.to_lowercase());
+                let name = layout.name(column);
+                if !words.may_be_plans(&name) || unknown_words.len() > MAX_UNKNOWN_WORDS {
+                    return Err(words.refuse(cell, &name, row.line()));
+                }
+            }
+            if says.is_some_and(|says| !says.has_access()) && keys().all(|key| sample.rules_out(key)) {
+                return Ok(true);
+            }
+            let find = |is_wanted: bool| keys().find(|key| is_customer(key) == is_wanted).map(str::to_owned);
+            let claim = Claim { reference: find(false), customer: find(true), value: value.map(str::to_owned) };
+            let key = fold(claim.reference.as_deref().unwrap_or(first));
+            let sorter = if claim.reference.is_some() { &mut *by_reference } else { &mut *by_customer };
+            sorter.push(&key, &ByKey::Claim(claim, Rows { first_line: row.line(), count: 1 }))?;
+            Ok(true)
+        })?;
+        if layout.value.is_none() {
+            let note = "No column says who has access, so everyone in the export has; --value names one.";
+            findings.notes.push(note.to_owned());
+        }
+        if !unknown_words.is_empty() {
+            findings.notes.push(format!(
+                "These were taken to mean access: {}. With [plans] in the config, they are compared with what is paid for.",
+                Vec::from_iter(unknown_words).join(", ")
+            ));
+        }
+        Ok(rows)
+    }
+}
+
+/// Hands each claim to the people whom it names.
+struct Matcher<'a> {
+    words: &'a Words,
+    by_person: &'a mut Sorter<ByPerson>,
+    progress: &'a Progress,
+    done: u64,
     matched: u64,
 }
 
-pub(super) fn with_export(
-    file: Box<dyn ExportFile>,
-    columns: &AuditColumns,
-    billing: &Billing,
-    plans: &Plans,
-    progress: &Progress,
-    findings: &mut Findings,
-) -> Result<ExportSummary, AuditError> {
-    progress.report(AuditStage::Export, 0);
-    let mut export = Export::open(file)?;
-    let keys = Keys::new(billing);
-    let words = Words::new(billing, plans);
-    let mut comparison = Comparison {
-        layout: Layout::find(&mut export, columns, billing, &keys, &words)?,
-        billing,
-        plans,
-        keys,
-        words,
-        fits: vec![None; billing.people.len()],
-        strangers: HashSet::new(),
-        hasher: RandomState::new(),
-        unknown_words: BTreeSet::new(),
-        rows: 0,
-        matched: 0,
-    };
-    let mut seen = 0;
-    export.each_row(|row| {
-        seen += 1;
-        if seen > comparison.layout.skipped as u64 {
-            comparison.take(&row, findings)?;
-        }
-        if seen % ROWS_BETWEEN_REPORTS == 0 {
-            progress.report(AuditStage::Export, seen);
-        }
-        Ok(true)
-    })?;
-    Ok(comparison.finish(findings))
-}
-
-impl Comparison<'_> {
-    fn take(&mut self, row: &Row, findings: &mut Findings) -> Result<(), AuditError> {
-        let cells = self.layout.keys.iter().map(|column| row.cell(*column)).filter(|key| !key.is_empty());
-        let keys: Vec<_> = cells.collect();
-        let Some(first) = keys.first() else { return Ok(()) };
-        self.rows += 1;
-        let says = self.read_value(row)?;
-        let layout = &self.layout;
-        let said = || match layout.value.map(|column| (layout.name(column), row.cell(column))) {
-            Some((name, "")) => format!("{name} is empty on line {}", row.line()),
-            Some((name, cell)) => format!("{name} is {cell} on line {}", row.line()),
-            None => format!("listed on line {}", row.line()),
-        };
-        let Some(places) = keys.iter().map(|key| self.keys.get(key)).find(|places| !places.is_empty()) else {
-            if says.has_access() && self.strangers.insert(self.hasher.hash_one(first)) {
-                let find = |is_wanted: bool| {
-                    keys.iter().find(|key| is_customer(key) == is_wanted).map(|key| (*key).to_owned())
-                };
-                findings.add(AuditFinding {
-                    reference: find(false),
-                    customer: find(true),
-                    app: Some(said()),
-                    ..AuditFinding::new(AuditKind::AccessWithoutPaying, "nothing is known of them".to_owned())
-                });
-            }
-            return Ok(());
-        };
-        self.matched += 1;
-        // A customer who pays for several users has access if any of them has.
-        let has_active = places.iter().any(|place| self.billing.people[*place].is_active);
-        let chosen = places.iter().filter(|place| self.billing.people[**place].is_active == has_active);
-        for &place in chosen.take(if has_active { usize::MAX } else { 1 }) {
-            let fit = fit(self.billing, &self.billing.people[place], &says);
-            if self.fits[place].as_ref().is_none_or(|(best, _)| fit > *best) {
-                self.fits[place] = Some((fit, if fit == Fit::Agrees { String::new() } else { said() }));
+impl Matcher<'_> {
+    /// A claim that matches nobody goes on to `by_customer` if it can, and is otherwise a stranger's.
+    fn join(
+        &mut self,
+        entries: Sorter<ByKey>,
+        key_of: fn(&Claim) -> Option<&str>,
+        mut by_customer: Option<&mut Sorter<ByKey>>,
+    ) -> Result<(), AuditError> {
+        let mut groups = entries.into_groups()?;
+        while let Some(Spellings { names, claims }) = groups.gather(Spellings::add)? {
+            self.progress.count(AuditStage::Comparison, &mut self.done)?;
+            let spelled: HashSet<_> = claims.keys().filter_map(key_of).collect();
+            for (claim, rows) in &claims {
+                let named = named_by(key_of(claim).unwrap_or_default(), &names, &spelled);
+                let entry = ByPerson::Claim(claim.clone(), rows.first_line);
+                if !named.is_empty() {
+                    self.matched += rows.count;
+                    named.iter().try_for_each(|name| self.by_person.push(&name.person, &entry))?;
+                } else if let (Some(sorter), Some(customer)) = (&mut by_customer, &claim.customer) {
+                    sorter.push(&fold(customer), &ByKey::Claim(claim.clone(), *rows))?;
+                } else if claim.says(self.words).has_access() {
+                    self.by_person.push(claim.first_key(), &entry)?;
+                }
             }
         }
         Ok(())
     }
-
-    /// Without `[plans]` the app's names for them are unknown, so any but `free` and the like is taken for access.
-    fn read_value(&mut self, row: &Row) -> Result<Says, AuditError> {
-        let Some(column) = self.layout.value else { return Ok(Says::Yes) };
-        let cell = row.cell(column);
-        if let Some(says) = self.words.get(cell) {
-            return Ok(says.clone());
-        }
-        let name = self.layout.name(column);
-        let holds_plans = ["plan", "tier"].iter().any(|word| name.to_lowercase().contains(word));
-        self.unknown_words.insert(cell.to_lowercase());
-        if self.plans.is_empty() && holds_plans && self.unknown_words.len() <= MAX_UNKNOWN_WORDS {
-            return Ok(Says::Yes);
-        }
-        let plans: Vec<_> = self.plans.iter().map(|plan| plan.name.as_str()).collect();
-        let plans =
-            if plans.is_empty() { "a plan in [plans]".to_owned() } else { format!("a plan ({})", plans.join(", ")) };
-        Err(AuditError::Invalid(format!(
-            "line {} of the export has `{cell}` in the column `{name}`, which is not yes or no, one of Stripe's \
-             statuses or {plans}; change it, or choose another column with --value",
-            row.line()
-        )))
-    }
-
-    fn finish(self, findings: &mut Findings) -> ExportSummary {
-        for (person, fit) in self.billing.people.iter().zip(self.fits) {
-            let (kind, said) = match fit {
-                None if person.is_active => (AuditKind::PayingWithoutAccess, "not in the export".to_owned()),
-                Some((Fit::Denies, said)) => (AuditKind::PayingWithoutAccess, said),
-                Some((Fit::WrongPlan, said)) => (AuditKind::WrongPlan, said),
-                Some((Fit::GivesUnpaid, said)) => (AuditKind::AccessWithoutPaying, said),
-                None | Some((Fit::Agrees, _)) => continue,
-            };
-            findings.add(AuditFinding { app: Some(said), ..finding(self.billing, person, kind) });
-        }
-        if self.layout.value.is_none() {
-            findings
-                .notes
-                .push("No column says who has access, so everyone in the export has; --value names one.".to_owned());
-        }
-        if !self.unknown_words.is_empty() {
-            let words: Vec<_> = self.unknown_words.into_iter().collect();
-            findings.notes.push(format!(
-                "These were taken to mean access: {}. With [plans] in the config, they are compared with what is paid for.",
-                words.join(", ")
-            ));
-        }
-        ExportSummary {
-            rows: self.rows,
-            matched: self.matched,
-            keys: self.layout.keys.iter().map(|column| self.layout.name(*column)).collect(),
-            value: self.layout.value.map(|column| self.layout.name(column)),
-        }
-    }
 }
 
-fn fit(billing: &Billing, person: &Person, says: &Says) -> Fit {
+/// Another spelling counts only for a name that no row has exactly, since `aB` and `Ab` may be two users.
+fn named_by<'a>(key: &str, names: &'a [Name], spelled: &HashSet<&str>) -> Vec<&'a Name> {
+    let is_exact = names.iter().any(|name| name.key == key);
+    let is_meant = |name: &&Name| if is_exact { name.key == key } else { !spelled.contains(name.key.as_str()) };
+    let (active, inactive): (Vec<_>, Vec<_>) = names.iter().filter(is_meant).partition(|name| name.is_active);
+    // A customer who pays for several users has access if any of them has.
+    if active.is_empty() { inactive.into_iter().take(1).collect() } else { active }
+}
+
+fn fit(person: &Person, says: &Says) -> Fit {
     let holds = |name: &String| {
-        let items = billing.subscriptions_of(person).filter(|it| it.grants).flat_map(|it| &it.items);
-        let mut names = items.flat_map(|item| [&item.price, &item.lookup_key, &item.product]).flatten();
-        person.plans.contains(name) || names.any(|held| held == name)
+        let items = person.subscriptions.iter().filter(|it| it.grants).flat_map(|it| &it.items);
+        let names = items.flat_map(|item| [&item.price, &item.lookup_key, &item.product]).flatten();
+        person.plans.iter().chain(names).any(|held| normalise(held) == *name)
     };
     let has_status = |status: &str| {
-        let mut standing =
-            billing.subscriptions_of(person).filter(|it| !it.has_ended() && it.grants == person.is_active);
+        let mut standing = person.subscriptions.iter().filter(|it| !it.has_ended() && it.grants == person.is_active);
         person.status.as_str() == status || standing.any(|it| it.status.as_str() == status)
     };
     match (says, person.is_active) {
@@ -202,9 +292,36 @@ fn fit(billing: &Billing, person: &Person, says: &Says) -> Fit {
     }
 }
 
+fn judge(Case { person, best }: Case, layout: &Layout) -> Option<AuditFinding> {
+    let Some((fit, Reverse(line), claim)) = best else {
+        let unlisted = finding(&person.filter(|person| person.is_active)?, AuditKind::PayingWithoutAccess);
+        return Some(AuditFinding { app: Some("not in the export".to_owned()), ..unlisted });
+    };
+    let kind = match fit {
+        Fit::Denies => AuditKind::PayingWithoutAccess,
+        Fit::WrongPlan => AuditKind::WrongPlan,
+        Fit::GivesUnpaid => AuditKind::AccessWithoutPaying,
+        Fit::Agrees => return None,
+    };
+    let app = Some(match layout.value.map(|column| layout.name(column)).zip(claim.value.as_deref()) {
+        Some((name, "")) => format!("{name} is empty on line {line}"),
+        Some((name, cell)) => format!("{name} is {cell} on line {line}"),
+        None => format!("listed on line {line}"),
+    });
+    Some(match person {
+        Some(person) => AuditFinding { app, ..finding(&person, kind) },
+        None => AuditFinding {
+            reference: claim.reference,
+            customer: claim.customer,
+            app,
+            ..AuditFinding::new(kind, "nothing is known of them".to_owned())
+        },
+    })
+}
+
 /// It is about the subscriptions that grant, or else the one that ended last.
-fn finding(billing: &Billing, person: &Person, kind: AuditKind) -> AuditFinding {
-    let all = billing.subscriptions_of(person);
+fn finding(person: &Person, kind: AuditKind) -> AuditFinding {
+    let all = person.subscriptions.iter();
     let mut about: Vec<&Billed> = all.clone().filter(|subscription| subscription.grants).collect();
     if about.is_empty() && !person.is_active {
         about.extend(all.max_by_key(|subscription| (!subscription.has_ended(), subscription.ends_at)));

@@ -40,25 +40,27 @@ impl<'a> Row<'a> {
         (0..self.0.len()).map(|column| self.cell(column))
     }
 
-    /// Whether it has nothing, or is one of the lines that psql and mysql draw around a table.
+    /// Whether it has nothing, or is one of the lines that psql, mysql and Markdown draw around a table.
     fn is_filler(&self) -> bool {
-        let mut cells = self.cells().filter(|cell| !cell.is_empty());
-        let Some(first) = cells.next() else { return true };
-        let is_rule = first.len() > 2 && first.bytes().all(|byte| b"-+".contains(&byte));
-        let is_count = first.starts_with('(') && (first.ends_with(" rows)") || first.ends_with(" row)"));
-        (is_rule || is_count) && cells.next().is_none()
+        let filled = || self.cells().filter(|cell| !cell.is_empty());
+        let is_rule = |cell: &str| cell.len() > 1 && cell.bytes().all(|byte| b"-+:".contains(&byte));
+        let is_count = |cell: &str| cell.starts_with('(') && (cell.ends_with(" rows)") || cell.ends_with(" row)"));
+        filled().all(|cell| is_rule(cell) || is_count(cell))
     }
 }
 
 impl Export {
     pub fn open(mut file: Box<dyn ExportFile>) -> Result<Export, AuditError> {
-        let mut sample = Vec::new();
-        file.by_ref().take(SAMPLE_BYTES).read_to_end(&mut sample).map_err(unreadable)?;
+        let sample = read_sample(&mut file)?;
         if sample.starts_with(b"PK\x03\x04") || sample.starts_with(b"\xd0\xcf\x11\xe0") {
             return Err(AuditError::Invalid("the export is a spreadsheet's own file; save it as CSV".to_owned()));
         }
         let mut detector = chardetng::EncodingDetector::new(chardetng::Iso2022JpDetection::Deny);
-        detector.feed(&sample, false);
+        let mut has_seen_accents = detector.feed(&sample, false);
+        // ASCII is the same in every code page, and the first other letter may be far down.
+        while !has_seen_accents && let more @ [_, ..] = &read_sample(&mut file)?[..] {
+            has_seen_accents = detector.feed(more, false);
+        }
         // A byte order mark overrules the guess.
         let (text, encoding, _) = detector.guess(None, chardetng::Utf8Detection::Allow).decode(&sample);
         let dialect = csv_nose::Sniffer::new().sniff_bytes(text.as_bytes()).map(|found| found.dialect.delimiter);
@@ -66,8 +68,12 @@ impl Export {
         Ok(Export { file, encoding, separator })
     }
 
-    /// Hands over each row from the start, for as long as `take` says to go on.
-    pub fn each_row(&mut self, mut take: impl FnMut(Row) -> Result<bool, AuditError>) -> Result<(), AuditError> {
+    /// Hands over each row after the first `skipped`, for as long as `take` says to go on.
+    pub fn each_row(
+        &mut self,
+        mut skipped: usize,
+        mut take: impl FnMut(Row) -> Result<bool, AuditError>,
+    ) -> Result<(), AuditError> {
         self.file.rewind().map_err(unreadable)?;
         let mut decoder = DecodeReaderBytesBuilder::new();
         let text = decoder.encoding(Some(self.encoding)).bom_override(true).strip_bom(true).build(&mut self.file);
@@ -76,12 +82,23 @@ impl Export {
         let mut record = StringRecord::new();
         while reader.read_record(&mut record).map_err(|error| unreadable(error.into()))? {
             let row = Row(&record);
-            if !row.is_filler() && !take(row)? {
+            if row.is_filler() {
+                continue;
+            }
+            if skipped > 0 {
+                skipped -= 1;
+            } else if !take(row)? {
                 break;
             }
         }
         Ok(())
     }
+}
+
+fn read_sample(file: &mut impl Read) -> Result<Vec<u8>, AuditError> {
+    let mut sample = Vec::new();
+    file.take(SAMPLE_BYTES).read_to_end(&mut sample).map_err(unreadable)?;
+    Ok(sample)
 }
 
 fn unreadable(error: io::Error) -> AuditError {

@@ -1,15 +1,15 @@
 //! Reads the billing side from the ledger, and compares that with Stripe.
 
-use std::collections::HashMap;
-
 use jiff::Timestamp;
-use tillhook_core::fact::Invoice;
+use serde::{Deserialize, Serialize};
+use tillhook_core::fact::{Access, Invoice, Subscription};
 
 use super::{
     AuditError, AuditStage, Progress,
     billing::{Billed, Billing, Held},
     report::{AuditFinding, AuditKind, Findings, Money},
-    stripe::{AtStripe, StripeReader},
+    sorter::Sorter,
+    stripe::StripeReader,
 };
 use crate::{
     Engine,
@@ -22,84 +22,152 @@ const MONTH_SECONDS: f64 = 365.25 / 12.0 * 86_400.0;
 /// Each second look is a request. More differences than this don't come from changes made during the audit.
 const MAX_SECOND_LOOKS: usize = 100;
 
-pub(super) async fn read(engine: &Engine, scope: &Scope, progress: &Progress) -> Result<Billing, AuditError> {
-    let all = LedgerFilter::default();
-    let mut done = 0;
-    let mut count = |more: usize| {
-        done += more as u64;
-        progress.report(AuditStage::Ledger, done);
-    };
+/// Something that is known of one subscription.
+#[derive(Serialize, Deserialize)]
+enum Evidence {
+    InLedger(Box<Billed>),
+    Grants,
+    Paid(PaidPeriod),
+    AtStripe(Box<Billed>),
+    /// As Stripe has it now, it doesn't match `only`.
+    Foreign,
+}
 
+#[derive(Serialize, Deserialize)]
+struct PaidPeriod {
+    end: Timestamp,
+    monthly: Option<Money>,
+    returned: Option<String>,
+}
+
+/// All that is known of one subscription.
+#[derive(Default)]
+struct Sides {
+    ours: Option<Billed>,
+    theirs: Option<Billed>,
+    grants: bool,
+    is_foreign: bool,
+    latest: Option<PaidPeriod>,
+}
+
+impl Sides {
+    fn add(&mut self, evidence: Evidence) {
+        match evidence {
+            Evidence::InLedger(ours) => self.ours = Some(*ours),
+            Evidence::Grants => self.grants = true,
+            Evidence::Paid(period) if self.latest.as_ref().is_some_and(|latest| latest.end >= period.end) => {}
+            Evidence::Paid(period) => self.latest = Some(period),
+            Evidence::AtStripe(theirs) => self.theirs = Some(*theirs),
+            Evidence::Foreign => self.is_foreign = true,
+        }
+    }
+}
+
+/// Reads the ledger, and compares it with Stripe if there is a `reader`.
+pub(super) async fn billing(
+    engine: &Engine,
+    scope: &Scope,
+    reader: Option<&StripeReader<'_>>,
+    progress: &Progress,
+    findings: &mut Findings,
+) -> Result<Billing, AuditError> {
+    let mut evidence = Sorter::default();
+    // Stripe comes first, so that the webhooks of what it shows have time to arrive.
+    if let Some(reader) = reader {
+        let note = |id: &str, theirs: Option<Billed>| {
+            evidence.push(id, &theirs.map(Box::new).map_or(Evidence::Foreign, Evidence::AtStripe))
+        };
+        reader.each_subscription(findings, note).await?;
+    }
     let mut billing = Billing::default();
-    let mut places = HashMap::new();
-    let mut pages = Pages::new();
-    while let Some(paging) = pages.next {
-        for subscription in pages.take(engine.subscriptions(scope, &all, paging).await, &mut count)? {
-            places.insert(subscription.id.clone(), billing.subscriptions.len());
-            billing.add_subscription(subscription.into());
-        }
-    }
+    read(engine, scope, progress, &mut evidence, &mut billing).await?;
 
-    let mut pages = Pages::new();
-    while let Some(paging) = pages.next {
-        for access in pages.take(engine.subscribers(scope, &all, paging).await, &mut count)? {
-            billing.add_access(access.reference.as_ref(), &access.customer, Held::from(&access));
-            for place in access.subscriptions.iter().filter_map(|id| places.get(id)) {
-                billing.subscriptions[*place].grants = true;
-            }
+    let mut differing = Vec::new();
+    let mut is_few = true;
+    let mut done = 0;
+    let mut subscriptions = evidence.into_groups()?;
+    while let Some(Sides { ours, theirs, grants, is_foreign, latest }) = subscriptions.gather(Sides::add)? {
+        progress.count(AuditStage::Comparison, &mut done)?;
+        let (monthly, returned) = latest.map(|period| (period.monthly, period.returned)).unwrap_or_default();
+        let monthly = monthly.or_else(|| theirs.as_ref()?.monthly.clone());
+        let ours = ours.map(|ours| Billed { grants, monthly, returned, ..ours });
+        // One that has ever matched `only` is ours, which Stripe's present state can't show.
+        if reader.is_some() && !is_foreign && differs(ours.as_ref(), theirs.as_ref()) {
+            differing.push((ours.clone(), theirs));
+            is_few &= differing.len() <= MAX_SECOND_LOOKS;
         }
+        if !is_few {
+            findings.extend(differing.drain(..).filter_map(|(ours, theirs)| difference(ours, theirs)));
+        }
+        ours.map_or(Ok(()), |ours| billing.add_subscription(ours))?;
     }
-
-    let paid = LedgerFilter { status: Some("paid".to_owned()), ..LedgerFilter::default() };
-    let mut latest_ends = vec![Timestamp::MIN; billing.subscriptions.len()];
-    let mut pages = Pages::new();
-    while let Some(paging) = pages.next {
-        for invoice in pages.take(engine.invoices(scope, &paid, paging).await, &mut count)? {
-            let place = invoice.subscription.as_ref().and_then(|id| places.get(id));
-            let buys_a_period = invoice.lines.is_empty() || invoice.lines.iter().any(|line| !line.proration);
-            if let Some((&place, end)) = place.zip(invoice.period_end)
-                && buys_a_period
-                && end > latest_ends[place]
-            {
-                latest_ends[place] = end;
-                note_latest(&mut billing.subscriptions[place], &invoice);
-            }
-        }
+    for (ours, theirs) in differing {
+        let Some((reader, Billed { id, .. })) = reader.zip(ours.or(theirs)) else { continue };
+        let theirs = reader.subscription(&id).await?;
+        findings.extend(difference(engine.subscription(scope, &id).await?.map(Billed::from), theirs));
     }
     Ok(billing)
 }
 
-/// Goes through a list.
-struct Pages {
-    next: Option<Paging>,
-}
-
-impl Pages {
-    fn new() -> Self {
-        Pages { next: Some(Paging { limit: Some(MAX_LIMIT), cursor: None }) }
-    }
-
-    fn take<T>(
-        &mut self,
-        page: Result<Page<T>, RequestError>,
-        count: &mut impl FnMut(usize),
-    ) -> Result<Vec<T>, RequestError> {
-        let page = page?;
-        self.next = self.next.and_then(|paging| paging.after(&page));
-        count(page.data.len());
-        Ok(page.data)
-    }
-}
-
-fn note_latest(subscription: &mut Billed, invoice: &Invoice) {
-    let paid = invoice.amount_paid.or(invoice.amount).unwrap_or(0);
-    subscription.monthly = monthly(invoice);
-    subscription.returned = if invoice.disputed {
-        Some(format!("its latest paid invoice {} is disputed", invoice.id))
-    } else {
-        (paid > 0 && invoice.amount_refunded >= paid)
-            .then(|| format!("its latest paid invoice {} is refunded", invoice.id))
+async fn read(
+    engine: &Engine,
+    scope: &Scope,
+    progress: &Progress,
+    evidence: &mut Sorter<Evidence>,
+    billing: &mut Billing,
+) -> Result<(), AuditError> {
+    let all = LedgerFilter::default();
+    let paid = LedgerFilter { status: Some("paid".to_owned()), ..LedgerFilter::default() };
+    let mut lists = Lists { progress, done: 0 };
+    let note_subscription = |subscription: Subscription| {
+        evidence.push(&subscription.id.clone(), &Evidence::InLedger(Box::new(subscription.into())))
     };
+    lists.each(|paging| engine.subscriptions(scope, &all, paging), note_subscription).await?;
+    let note_access = |access: Access| {
+        access.subscriptions.iter().try_for_each(|id| evidence.push(id, &Evidence::Grants))?;
+        billing.add_access(access.reference.as_deref(), &access.customer, Held::from(&access))
+    };
+    lists.each(|paging| engine.subscribers(scope, &all, paging), note_access).await?;
+    let note_invoice = |invoice: Invoice| match invoice.subscription.as_ref().zip(paid_period(&invoice)) {
+        Some((id, period)) => evidence.push(id, &Evidence::Paid(period)),
+        None => Ok(()),
+    };
+    lists.each(|paging| engine.invoices(scope, &paid, paging), note_invoice).await
+}
+
+/// Goes through the ledger's lists.
+struct Lists<'a> {
+    progress: &'a Progress,
+    done: u64,
+}
+
+impl Lists<'_> {
+    async fn each<T, F: Future<Output = Result<Page<T>, RequestError>>>(
+        &mut self,
+        list: impl Fn(Paging) -> F,
+        mut take: impl FnMut(T) -> Result<(), AuditError>,
+    ) -> Result<(), AuditError> {
+        let mut next = Some(Paging { limit: Some(MAX_LIMIT), cursor: None });
+        while let Some(paging) = next {
+            let page = list(paging).await?;
+            next = paging.after(&page);
+            self.done += page.data.len() as u64;
+            self.progress.report(AuditStage::Ledger, self.done)?;
+            page.data.into_iter().try_for_each(&mut take)?;
+        }
+        Ok(())
+    }
+}
+
+/// `None` for an invoice of prorations alone.
+fn paid_period(invoice: &Invoice) -> Option<PaidPeriod> {
+    let buys_a_period = invoice.lines.is_empty() || invoice.lines.iter().any(|line| !line.proration);
+    let end = invoice.period_end.filter(|_| buys_a_period)?;
+    let paid = invoice.amount_paid.or(invoice.amount).unwrap_or(0);
+    let is_refunded = paid > 0 && invoice.amount_refunded >= paid;
+    let outcome = if invoice.disputed { Some("disputed") } else { is_refunded.then_some("refunded") };
+    let returned = outcome.map(|outcome| format!("its latest paid invoice {} is {outcome}", invoice.id));
+    Some(PaidPeriod { end, monthly: monthly(invoice), returned })
 }
 
 fn monthly(invoice: &Invoice) -> Option<Money> {
@@ -110,46 +178,14 @@ fn monthly(invoice: &Invoice) -> Option<Money> {
     Some(Money { amount: amount.is_finite().then(|| amount.round() as i64)?, currency: invoice.currency.clone()? })
 }
 
-pub(super) async fn compare_with_stripe(
-    engine: &Engine,
-    scope: &Scope,
-    reader: &StripeReader<'_>,
-    mut at_stripe: AtStripe,
-    billing: &mut Billing,
-    findings: &mut Findings,
-) -> Result<(), AuditError> {
-    let listed = at_stripe.subscriptions.into_iter().map(|it| (it.billed.id.clone(), it.billed));
-    let mut listed: HashMap<_, _> = listed.collect();
-    let mut differing = Vec::new();
-    for ours in &mut billing.subscriptions {
-        let theirs = listed.remove(&ours.id);
-        ours.monthly = ours.monthly.take().or_else(|| theirs.as_ref()?.monthly.clone());
-        // One that has ever matched `only` is ours, which Stripe's present state can't show.
-        if !at_stripe.foreign.remove(&ours.id) && differs(Some(ours), theirs.as_ref()) {
-            differing.push((ours.id.clone(), Some(ours.clone()), theirs));
-        }
-    }
-    let unknown = listed.into_iter().filter(|(_, theirs)| differs(None, Some(theirs)));
-    differing.extend(unknown.map(|(id, theirs)| (id, None, Some(theirs))));
-
-    let is_few = differing.len() <= MAX_SECOND_LOOKS;
-    for (id, mut ours, mut theirs) in differing {
-        if is_few {
-            theirs = reader.subscription(&id).await?;
-            ours = engine.subscription(scope, &id).await?.map(Billed::from);
-        }
-        let Some(either) = ours.as_ref().or(theirs.as_ref()).filter(|_| differs(ours.as_ref(), theirs.as_ref())) else {
-            continue;
-        };
-        let describe =
-            |side: &Option<Billed>| side.as_ref().map_or("no such subscription".to_owned(), Billed::describe);
-        findings.add(AuditFinding {
-            stripe: Some(describe(&theirs)),
-            monthly: theirs.as_ref().and_then(|theirs| theirs.monthly.clone()).or(either.monthly.clone()),
-            ..either.finding(AuditKind::DiffersFromStripe, describe(&ours))
-        });
-    }
-    Ok(())
+fn difference(ours: Option<Billed>, theirs: Option<Billed>) -> Option<AuditFinding> {
+    let either = ours.as_ref().or(theirs.as_ref()).filter(|_| differs(ours.as_ref(), theirs.as_ref()))?;
+    let describe = |side: &Option<Billed>| side.as_ref().map_or("no such subscription".to_owned(), Billed::describe);
+    Some(AuditFinding {
+        stripe: Some(describe(&theirs)),
+        monthly: theirs.as_ref().and_then(|theirs| theirs.monthly.clone()).or(either.monthly.clone()),
+        ..either.finding(AuditKind::DiffersFromStripe, describe(&ours))
+    })
 }
 
 /// One that has ended on one side may be missing on the other, and then the rest of it doesn't matter.

@@ -2,7 +2,7 @@
 //!
 //! An audit compares what Stripe bills with itself and with a CSV export of the app's users. [`Engine::audit`] goes by
 //! the ledger, and checks that against Stripe if the source has a key. [`from_stripe`] needs no engine or database.
-//! Neither changes anything.
+//! Neither changes anything. What doesn't fit in a few buffers is sorted in temporary files that have no name.
 //!
 //! ```no_run
 //! # async fn example(engine: tillhook::Engine) -> Result<(), Box<dyn std::error::Error>> {
@@ -16,26 +16,33 @@
 //! ```
 
 mod billing;
-mod cells;
 mod columns;
 mod compare;
 mod export;
+mod keys;
 mod ledger;
+mod progress;
 mod report;
 mod rules;
+mod sorter;
 mod stripe;
+mod words;
 
-use std::{
-    io::{Read, Seek},
-    sync::Arc,
-};
+use std::io::{Read, Seek};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tillhook_core::ledger::Plans;
+use tokio::runtime::Handle;
 
-pub use self::report::{Audit, AuditFinding, AuditKind, AuditTotal, Basis, ExportSummary, Money};
-use self::{billing::Billing, report::Findings, stripe::StripeReader};
+use self::{
+    billing::Billing, columns::Layout, compare::Comparison, export::Export, progress::Progress, report::Findings,
+    stripe::StripeReader, words::Words,
+};
+pub use self::{
+    progress::{AuditProgress, AuditStage},
+    report::{Audit, AuditFinding, AuditKind, AuditTotal, Basis, ExportSummary, Money},
+};
 use crate::{
     Clock, Engine, Settings, StoreError,
     query::{RequestError, Scope},
@@ -53,32 +60,9 @@ pub struct AuditColumns {
     pub value: Option<String>,
 }
 
-/// What an audit is busy with.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum AuditStage {
-    /// Listing objects from Stripe.
-    Stripe,
-    /// Reading the ledger.
-    Ledger,
-    /// Reading the export's rows.
-    Export,
-}
-
 trait ExportFile: Read + Seek + Send {}
 
 impl<T: Read + Seek + Send> ExportFile for T {}
-
-#[derive(Clone, Default)]
-struct Progress(Option<Arc<dyn Fn(AuditStage, u64) + Send + Sync>>);
-
-impl Progress {
-    fn report(&self, stage: AuditStage, done: u64) {
-        if let Some(report) = &self.0 {
-            report(stage, done);
-        }
-    }
-}
 
 /// What to audit. The default has no export, and finds what needs none.
 #[derive(Default)]
@@ -108,10 +92,17 @@ impl AuditRequest {
         Self { skips_stripe: true, ..self }
     }
 
-    /// Calls `report` now and then with the stage, and how many objects or rows it has gone through.
+    /// Calls `report` now and then with how far the audit has come.
     #[must_use]
-    pub fn progress(self, report: impl Fn(AuditStage, u64) + Send + Sync + 'static) -> Self {
-        Self { progress: Progress(Some(Arc::new(report))), ..self }
+    pub fn progress(self, report: impl Fn(AuditProgress) + Send + Sync + 'static) -> Self {
+        Self { progress: Progress::reporting_to(report), ..self }
+    }
+
+    fn open_export(&mut self, plans: &Plans) -> Result<Option<Export>, AuditError> {
+        let Some(file) = self.export.take() else { return Ok(None) };
+        let mut export = Export::open(file)?;
+        Layout::check_header(&mut export, &self.columns, &Words::new(plans))?;
+        Ok(Some(export))
     }
 }
 
@@ -130,6 +121,9 @@ pub enum AuditError {
         /// Stripe's answer.
         error: ApiError,
     },
+    /// There is no room for what doesn't fit in memory.
+    #[error("the audit can't use a temporary file ({0}); set TMPDIR to a folder that has room")]
+    TemporaryFile(String),
     /// The database didn't answer.
     #[error(transparent)]
     Store(#[from] StoreError),
@@ -151,23 +145,21 @@ impl Engine {
     ///
     /// If `scope` names no source, the export can't be read, or the database or Stripe doesn't answer.
     pub async fn audit(&self, scope: &Scope, request: AuditRequest) -> Result<Audit, AuditError> {
-        let settings = self.settings();
-        let mut findings = Findings::default();
-        let reader = match request.skips_stripe {
-            true => None,
-            false => StripeReader::new(&settings, scope, self.clock(), &request.progress)?,
-        };
-        // Stripe comes first, so that the webhooks of what it shows have time to arrive.
-        let at_stripe = match &reader {
-            Some(reader) => Some(reader.subscriptions(&mut findings).await?),
-            None => None,
-        };
-        let mut billing = ledger::read(self, scope, &request.progress).await?;
-        if let Some((reader, at_stripe)) = reader.as_ref().zip(at_stripe) {
-            ledger::compare_with_stripe(self, scope, reader, at_stripe, &mut billing, &mut findings).await?;
-        }
-        let basis = if reader.is_some() { Basis::LedgerAndStripe } else { Basis::Ledger };
-        finish(basis, billing, settings.rules.plans.clone(), self.clock().now(), findings, request).await
+        let engine = self.clone();
+        let scope = scope.clone();
+        on_own_thread(request, async move |mut request| {
+            let settings = engine.settings();
+            let export = request.open_export(&settings.rules.plans)?;
+            let reader = match request.skips_stripe {
+                true => None,
+                false => StripeReader::new(&settings, &scope, engine.clock(), &request.progress)?,
+            };
+            let mut findings = Findings::default();
+            let billing = ledger::billing(&engine, &scope, reader.as_ref(), &request.progress, &mut findings).await?;
+            let basis = if reader.is_some() { Basis::LedgerAndStripe } else { Basis::Ledger };
+            finish(basis, billing, export, &settings.rules.plans, engine.clock().now(), findings, &request)
+        })
+        .await
     }
 }
 
@@ -178,28 +170,49 @@ impl Engine {
 /// If `scope` names no source with an API key, the export can't be read, or Stripe doesn't answer.
 pub async fn from_stripe(settings: &Settings, scope: &Scope, request: AuditRequest) -> Result<Audit, AuditError> {
     settings.check().map_err(|error| AuditError::Invalid(error.to_string()))?;
-    let clock = Clock::system();
-    let reader = StripeReader::new(settings, scope, &clock, &request.progress)?;
-    let reader = reader.ok_or_else(|| AuditError::Invalid("give the source an `api_key` to read with".to_owned()))?;
-    let mut findings = Findings::default();
-    let billing = reader.billing(&mut findings).await?;
-    finish(Basis::Stripe, billing, settings.rules.plans.clone(), clock.now(), findings, request).await
+    let settings = settings.clone();
+    let scope = scope.clone();
+    on_own_thread(request, async move |mut request| {
+        let export = request.open_export(&settings.rules.plans)?;
+        let clock = Clock::system();
+        let no_key = || AuditError::Invalid("give the source an `api_key` to read with".to_owned());
+        let reader = StripeReader::new(&settings, &scope, &clock, &request.progress)?.ok_or_else(no_key)?;
+        let mut findings = Findings::default();
+        let billing = reader.billing(&mut findings).await?;
+        finish(Basis::Stripe, billing, export, &settings.rules.plans, clock.now(), findings, &request)
+    })
+    .await
 }
 
-async fn finish(
+/// Sorting would hold up the runtime's other tasks. The work ends soon after its caller has stopped waiting.
+async fn on_own_thread(
+    request: AuditRequest,
+    work: impl AsyncFnOnce(AuditRequest) -> Result<Audit, AuditError> + Send + 'static,
+) -> Result<Audit, AuditError> {
+    let runtime = Handle::current();
+    let stop = request.progress.stop.clone();
+    let _stop_when_dropped = stop.clone().drop_guard();
+    let outcome = off_thread(move || runtime.block_on(stop.run_until_cancelled(work(request)))).await?;
+    outcome.unwrap_or_else(|| Err(progress::stopped()))
+}
+
+fn finish(
     basis: Basis,
     billing: Billing,
-    plans: Plans,
+    export: Option<Export>,
+    plans: &Plans,
     now: Timestamp,
     mut findings: Findings,
-    request: AuditRequest,
+    AuditRequest { columns, progress, .. }: &AuditRequest,
 ) -> Result<Audit, AuditError> {
-    let AuditRequest { export, columns, progress, .. } = request;
-    let comparing = off_thread(move || {
-        rules::check(&billing, &plans, now, &mut findings);
-        let compare = |export| compare::with_export(export, &columns, &billing, &plans, &progress, &mut findings);
-        let export = export.map(compare).transpose()?;
-        Ok(findings.into_audit(basis, billing.subscriptions.len(), export))
-    });
-    comparing.await?
+    let subscriptions = billing.subscriptions;
+    let mut comparison = export.map(|export| Comparison::new(export, Words::new(plans)));
+    let mut done = 0;
+    billing.each_person(|person| {
+        progress.count(AuditStage::Comparison, &mut done)?;
+        rules::check(&person, plans, now, &mut findings);
+        comparison.as_mut().map_or(Ok(()), |comparison| comparison.add_person(person))
+    })?;
+    let export = comparison.map(|comparison| comparison.finish(columns, progress, &mut findings)).transpose()?;
+    Ok(findings.into_audit(basis, subscriptions, export))
 }

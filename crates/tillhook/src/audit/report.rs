@@ -1,6 +1,6 @@
 //! What an audit gives.
 
-use std::{collections::BTreeMap, fmt};
+use std::{cmp::Reverse, collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 
@@ -22,7 +22,7 @@ pub struct Audit {
     pub totals: Vec<AuditTotal>,
     /// What it had to leave out or assume.
     pub notes: Vec<String>,
-    /// By kind, and within a kind with the most money first. At most 100,000 of a kind are listed.
+    /// By kind, and within a kind with the most money first. Of each kind, only the first 100,000 are listed.
     pub findings: Vec<AuditFinding>,
 }
 
@@ -191,25 +191,57 @@ impl Findings {
             let sum = tally.monthly.entry(currency.clone()).or_default();
             *sum = sum.saturating_add(*amount);
         }
-        if tally.listed.len() < MAX_LISTED_OF_A_KIND {
-            tally.listed.push(finding);
+        tally.listed.push(finding);
+        if tally.listed.len() > MAX_LISTED_OF_A_KIND + MAX_LISTED_OF_A_KIND / 4 {
+            keep_dearest(&mut tally.listed);
         }
     }
 
-    pub fn into_audit(self, basis: Basis, subscriptions: usize, export: Option<ExportSummary>) -> Audit {
+    pub fn extend(&mut self, findings: impl IntoIterator<Item = AuditFinding>) {
+        findings.into_iter().for_each(|finding| self.add(finding));
+    }
+
+    pub fn into_audit(self, basis: Basis, subscriptions: u64, export: Option<ExportSummary>) -> Audit {
         let Findings { kinds, mut notes } = self;
         let mut totals = Vec::new();
         let mut findings = Vec::new();
         for (kind, Tally { count, monthly, mut listed }) in kinds {
+            keep_dearest(&mut listed);
             if count > listed.len() as u64 {
                 notes.push(format!("Only {} of the {count} findings of {kind} are listed.", listed.len()));
             }
             let monthly = monthly.into_iter().map(|(currency, amount)| Money { amount, currency }).collect();
             totals.push(AuditTotal { kind, count, monthly });
-            let amount = |finding: &AuditFinding| finding.monthly.as_ref().map(|money| money.amount);
-            listed.sort_by(|a, b| (amount(b), &a.reference, &a.customer).cmp(&(amount(a), &b.reference, &b.customer)));
             findings.append(&mut listed);
         }
-        Audit { basis, subscriptions: subscriptions as u64, export, totals, notes, findings }
+        Audit { basis, subscriptions, export, totals, notes, findings }
+    }
+}
+
+fn keep_dearest(findings: &mut Vec<AuditFinding>) {
+    fn rank(finding: &AuditFinding) -> impl Ord {
+        let AuditFinding { monthly, reference, customer, subscriptions, .. } = finding;
+        (Reverse(monthly.as_ref().map(|money| money.amount)), reference, customer, subscriptions)
+    }
+    findings.sort_unstable_by(|a, b| rank(a).cmp(&rank(b)));
+    findings.truncate(MAX_LISTED_OF_A_KIND);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn of_too_many_findings_all_are_counted_and_the_dearest_are_listed() {
+        let count = MAX_LISTED_OF_A_KIND as i64 * 3 / 2;
+        let mut findings = Findings::default();
+        findings.extend((1..=count).map(|amount| AuditFinding {
+            monthly: Some(Money { amount, currency: "usd".to_owned() }),
+            ..AuditFinding::new(AuditKind::WrongPlan, String::new())
+        }));
+        let Audit { totals, findings, notes, .. } = findings.into_audit(Basis::Ledger, 0, None);
+        assert_eq!((totals[0].count, totals[0].monthly[0].amount), (count as u64, count * (count + 1) / 2));
+        assert_eq!(findings[0].monthly.as_ref().unwrap().amount, count);
+        assert_eq!(notes, ["Only 100000 of the 150000 findings of wrong_plan are listed."]);
     }
 }

@@ -7,30 +7,16 @@ use tillhook_core::{
 };
 
 use super::{
-    billing::{Billed, Billing, day, monthly_sum},
+    billing::{Billed, Person, day, monthly_sum},
     report::{AuditFinding, AuditKind, Findings},
 };
 
 /// Stripe moves a subscription on when its period ends. An event that is this late has failed several tries.
 const RENEWAL_SLACK: SignedDuration = SignedDuration::from_hours(6);
 
-pub(super) fn check(billing: &Billing, plans: &Plans, now: Timestamp, findings: &mut Findings) {
-    for person in billing.people.iter().filter(|person| person.subscriptions.len() > 1) {
-        // One that is set to end bills no more.
-        let renewing: Vec<_> =
-            billing.subscriptions_of(person).filter(|it| it.grants && it.ends_at.is_none()).collect();
-        let has_twin = |one: &&Billed| renewing.iter().any(|other| one.id != other.id && overlap(one, other, plans));
-        let mut twins: Vec<_> = renewing.iter().copied().filter(has_twin).collect();
-        twins.sort_by_key(|twin| (twin.monthly.as_ref().map(|money| money.amount), &twin.id));
-        let Some((dearest, spare)) = twins.split_last() else { continue };
-        let each: Vec<_> = twins.iter().map(|twin| format!("{} ({})", twin.id, twin.describe())).collect();
-        findings.add(AuditFinding {
-            subscriptions: twins.iter().map(|twin| twin.id.clone()).collect(),
-            monthly: monthly_sum(spare.iter().copied()),
-            ..dearest.finding(AuditKind::SubscribedTwice, each.join(" and "))
-        });
-    }
-    for subscription in billing.subscriptions.iter().filter(|subscription| subscription.grants) {
+pub(super) fn check(person: &Person, plans: &Plans, now: Timestamp, findings: &mut Findings) {
+    findings.extend(subscribed_twice(person, plans));
+    for subscription in person.subscriptions.iter().filter(|subscription| subscription.grants) {
         if let Some(returned) = subscription.returned.as_ref().filter(|_| subscription.ends_at.is_none()) {
             let billing = format!("{}; {returned}", subscription.describe());
             findings.add(subscription.finding(AuditKind::RefundedButActive, billing));
@@ -44,6 +30,21 @@ pub(super) fn check(billing: &Billing, plans: &Plans, now: Timestamp, findings: 
             findings.add(subscription.finding(AuditKind::RenewalMissing, billing));
         }
     }
+}
+
+fn subscribed_twice(person: &Person, plans: &Plans) -> Option<AuditFinding> {
+    // One that is set to end bills no more.
+    let renewing = || person.subscriptions.iter().filter(|it| it.grants && it.ends_at.is_none());
+    let has_twin = |one: &&Billed| renewing().any(|other| one.id != other.id && overlap(one, other, plans));
+    let mut twins: Vec<_> = renewing().filter(has_twin).collect();
+    twins.sort_by_key(|twin| (twin.monthly.as_ref().map(|money| money.amount), &twin.id));
+    let (dearest, spare) = twins.split_last()?;
+    let each: Vec<_> = twins.iter().map(|twin| format!("{} ({})", twin.id, twin.describe())).collect();
+    Some(AuditFinding {
+        subscriptions: twins.iter().map(|twin| twin.id.clone()).collect(),
+        monthly: monthly_sum(spare.iter().copied()),
+        ..dearest.finding(AuditKind::SubscribedTwice, each.join(" and "))
+    })
 }
 
 /// Whether both bill for one product or plan. Others may be meant to go together, as a plan and its add-on are.

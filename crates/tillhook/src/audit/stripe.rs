@@ -2,19 +2,22 @@
 //! server's, and only a summary is kept.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashSet,
+    sync::atomic::{AtomicU64, Ordering},
     time::Duration,
 };
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tillhook_core::ledger::{self, Context, Key, Kind, Ledger, Missing, Observation, Read, Rules};
+use tillhook_core::ledger::{self, Context, Kind, Ledger, Missing, Observation, Read, Rules};
 use tokio::time::sleep;
 
 use super::{
     AuditError, AuditStage, Progress,
     billing::{Billed, Billing, Held},
     report::{Findings, Money},
+    sorter::{Index, Sorter},
 };
 use crate::{
     Clock, Settings,
@@ -35,44 +38,54 @@ pub(super) struct StripeReader<'a> {
     rules: Rules,
     scope: ledger::Scope,
     progress: Progress,
+    /// How many objects have been listed.
+    done: AtomicU64,
 }
 
 /// A subscription as Stripe lists it.
-pub(super) struct Listed {
-    pub billed: Billed,
+#[derive(Serialize, Deserialize)]
+struct Listed {
+    billed: Billed,
     held: Held,
     latest_invoice: Option<String>,
     period_start: Option<i64>,
 }
 
-#[derive(Default)]
-pub(super) struct AtStripe {
-    pub subscriptions: Vec<Listed>,
-    /// The ids of those that don't match `only`.
-    pub foreign: HashSet<String>,
-}
-
 /// What the completed Checkout Sessions add.
 #[derive(Default)]
 struct Sessions {
-    /// What the ledger reads of each signup, as JSON, by its subscription. Only those that name someone are kept.
-    signups: HashMap<String, String>,
-    /// The one-off purchases of plans.
-    orders: Vec<Value>,
+    /// What the ledger reads of each signup, by its subscription. Only those that name someone are kept.
+    signups: Sorter<Value>,
+    /// The one-off purchases of plans, by their buyer.
+    orders: Sorter<Value>,
+    earliest_order: Option<i64>,
 }
 
-/// What went back of each PaymentIntent.
+/// What went back of a PaymentIntent.
+#[derive(Default, Serialize, Deserialize)]
+struct Returned {
+    intent: String,
+    refunded: i64,
+    is_disputed: bool,
+}
+
+impl Returned {
+    fn add(&mut self, more: Returned) {
+        self.intent = more.intent;
+        self.refunded = self.refunded.saturating_add(more.refunded);
+        self.is_disputed |= more.is_disputed;
+    }
+
+    fn outcome(&self, paid: i64) -> Option<&'static str> {
+        if self.is_disputed { Some("disputed") } else { (self.refunded >= paid).then_some("refunded") }
+    }
+}
+
 #[derive(Default)]
 struct Returns {
-    refunded: HashMap<String, i64>,
-    disputed: HashSet<String>,
-}
-
-impl Returns {
-    fn outcome(&self, intent: &str, paid: i64) -> Option<&'static str> {
-        let is_refunded = self.refunded.get(intent).is_some_and(|refunded| *refunded >= paid);
-        if self.disputed.contains(intent) { Some("disputed") } else { is_refunded.then_some("refunded") }
-    }
+    by_intent: Sorter<Returned>,
+    /// What became of each invoice whose payment went back in full.
+    by_invoice: Sorter<String>,
 }
 
 impl<'a> StripeReader<'a> {
@@ -88,14 +101,19 @@ impl<'a> StripeReader<'a> {
         let client = client.map_err(|error| AuditError::Stripe { what: "Stripe".to_owned(), error })?;
         let mut settings = settings.clone();
         settings.complete_rules();
-        Ok(client.map(|client| Self { client, clock, rules: settings.rules, scope, progress: progress.clone() }))
+        let progress = progress.clone();
+        Ok(client.map(|client| Self { client, clock, rules: settings.rules, scope, progress, done: AtomicU64::new(0) }))
     }
 
-    /// Every subscription, to compare the ledger with.
-    pub async fn subscriptions(&self, findings: &mut Findings) -> Result<AtStripe, AuditError> {
+    /// Hands over every subscription's id, with the subscription unless it fails to match `only`.
+    pub async fn each_subscription(
+        &self,
+        findings: &mut Findings,
+        mut take: impl FnMut(&str, Option<Billed>) -> Result<(), AuditError>,
+    ) -> Result<(), AuditError> {
         let goes_by_metadata = self.rules.only.get(&self.scope.source).is_some_and(|only| !only.metadata.is_empty());
         let sessions = if goes_by_metadata { self.sessions(findings).await? } else { Sessions::default() };
-        self.list_subscriptions(&sessions, findings).await
+        self.list_subscriptions(sessions.signups, findings, |id, listed| take(id, listed.map(|it| it.billed))).await
     }
 
     /// One subscription as it is now, whoever's it is.
@@ -113,28 +131,49 @@ impl<'a> StripeReader<'a> {
 
     /// The whole billing side.
     pub async fn billing(&self, findings: &mut Findings) -> Result<Billing, AuditError> {
-        let sessions = self.sessions(findings).await?;
-        let mut listed = self.list_subscriptions(&sessions, findings).await?.subscriptions;
-        let granting = listed.iter().filter(|it| it.billed.grants);
-        let earliest_period = granting.filter_map(|it| it.period_start).min();
-        let earliest_order = sessions.orders.iter().filter_map(|order| order["created"].as_i64()).min();
-        let returns = match earliest_period.into_iter().chain(earliest_order).min() {
-            Some(since) => self.returns(since, findings).await?,
-            None => Returns::default(),
+        let Sessions { signups, orders, earliest_order } = self.sessions(findings).await?;
+        let mut subscriptions = Sorter::default();
+        // A subscription with no reference takes its customer's, which is that of the newest to have one.
+        let mut references = Sorter::default();
+        let mut earliest = earliest_order;
+        let keep = |id: &str, listed: Option<Listed>| {
+            let Some(listed) = listed else { return Ok(()) };
+            let Billed { customer, reference, grants, .. } = &listed.billed;
+            earliest = earliest.into_iter().chain(listed.period_start.filter(|_| *grants)).min();
+            reference.iter().try_for_each(|reference| references.push(customer, reference))?;
+            subscriptions.push(id, &listed)
         };
-        optional(self.note_returns(&returns, &mut listed).await, "Refunds and disputes", findings)?;
+        self.list_subscriptions(signups, findings, keep).await?;
+        let mut references = references.into_index()?;
 
-        // A subscription with no reference takes its customer's, which may be from another of their subscriptions.
-        let named =
-            listed.iter().rev().filter_map(|it| Some((it.billed.customer.clone(), it.billed.reference.clone()?)));
-        let references: HashMap<_, _> = named.collect();
-        let mut billing = Billing::default();
-        for Listed { mut billed, held, .. } in listed {
-            billed.reference = billed.reference.or_else(|| references.get(&billed.customer).cloned());
-            billing.add_access(billed.reference.as_ref(), &billed.customer, held);
-            billing.add_subscription(billed);
+        let mut returns = Returns::default();
+        if let Some(since) = earliest {
+            self.read_returns(since, &mut returns, findings).await?;
         }
-        self.add_orders(&sessions.orders, &returns, &references, &mut billing);
+        let mut outcomes = returns.by_invoice.into_index()?;
+        let mut returned = returns.by_intent.into_index()?;
+
+        let mut billing = Billing::default();
+        let mut done = 0;
+        let mut subscriptions = subscriptions.into_groups()?;
+        while let Some(Some(listed)) = subscriptions.gather(|last, listed| *last = Some(listed))? {
+            self.progress.count(AuditStage::Comparison, &mut done)?;
+            let Listed { mut billed, held, latest_invoice, .. } = listed;
+            if billed.reference.is_none() {
+                billed.reference = references.get(&billed.customer)?;
+            }
+            if let Some(invoice) = latest_invoice.filter(|_| billed.grants) {
+                let describe = |outcome| format!("its latest paid invoice {invoice} is {outcome}");
+                billed.returned = outcomes.get(&invoice)?.map(describe);
+            }
+            billing.add_access(billed.reference.as_deref(), &billed.customer, held)?;
+            billing.add_subscription(billed)?;
+        }
+        let mut buyers = orders.into_groups()?;
+        while let Some(orders) = buyers.gather(Vec::push)? {
+            self.progress.count(AuditStage::Comparison, &mut done)?;
+            self.add_orders(&orders, &mut returned, &mut references, &mut billing)?;
+        }
         Ok(billing)
     }
 
@@ -167,8 +206,8 @@ impl<'a> StripeReader<'a> {
         let page = self.patiently(&request.path, || self.client.page(request, cursor.as_deref())).await?.value;
         list.has_ended = page.next.is_none();
         list.cursor = page.next;
-        list.done += page.entries.len() as u64;
-        self.progress.report(AuditStage::Stripe, list.done);
+        let count = page.entries.len() as u64;
+        self.progress.report(AuditStage::Stripe, self.done.fetch_add(count, Ordering::Relaxed) + count)?;
         Ok(Some(page.entries.iter().filter_map(|entry| tillhook_core::json::parse(entry.get().as_bytes())).collect()))
     }
 
@@ -195,17 +234,28 @@ impl<'a> StripeReader<'a> {
                 };
                 if let Some(subscription) = session["subscription"].as_str() {
                     if has_metadata || session["client_reference_id"].is_string() {
-                        sessions.signups.insert(subscription.to_owned(), signup(&session).to_string());
+                        sessions.signups.push(subscription, &signup(&session))?;
                     }
                 } else if entries(&session["line_items"]).any(lasts) {
-                    sessions.orders.push(session);
+                    sessions.earliest_order =
+                        sessions.earliest_order.into_iter().chain(session["created"].as_i64()).min();
+                    let mut scratch = Scratch::new(self, &self.rules);
+                    scratch.see_order(&session);
+                    let buyer = [Kind::Reference, Kind::Customer].into_iter().find_map(|kind| scratch.ids(kind).pop());
+                    buyer.map_or(Ok(()), |buyer| sessions.orders.push(&buyer, &session))?;
                 }
             }
         }
         Ok(())
     }
 
-    async fn list_subscriptions(&self, sessions: &Sessions, findings: &mut Findings) -> Result<AtStripe, AuditError> {
+    async fn list_subscriptions(
+        &self,
+        signups: Sorter<Value>,
+        findings: &mut Findings,
+        mut take: impl FnMut(&str, Option<Listed>) -> Result<(), AuditError>,
+    ) -> Result<(), AuditError> {
+        let mut signups = signups.into_index()?;
         let bare = self.request("/v1/subscriptions").with("status", "all");
         let mut list = List::new(bare.clone().with("expand[]", "data.customer"));
         let mut page = match self.next_page(&mut list).await {
@@ -217,19 +267,15 @@ impl<'a> StripeReader<'a> {
             }
             other => other?,
         };
-        let mut found = AtStripe::default();
         while let Some(subscriptions) = page {
             for subscription in subscriptions {
                 let subscription = self.with_all_items(subscription).await?;
                 let id = subscription["id"].as_str().unwrap_or_default();
-                match self.summarise(&subscription, sessions.signups.get(id), &self.rules) {
-                    Some(listed) => found.subscriptions.push(listed),
-                    None => _ = found.foreign.insert(id.to_owned()),
-                }
+                take(id, self.summarise(&subscription, signups.get(id)?, &self.rules))?;
             }
             page = self.next_page(&mut list).await?;
         }
-        Ok(found)
+        Ok(())
     }
 
     async fn with_all_items(&self, subscription: Value) -> Result<Value, AuditError> {
@@ -242,12 +288,12 @@ impl<'a> StripeReader<'a> {
     }
 
     /// `None` if it isn't ours.
-    fn summarise(&self, subscription: &Value, signup: Option<&String>, rules: &Rules) -> Option<Listed> {
+    fn summarise(&self, subscription: &Value, signup: Option<Value>, rules: &Rules) -> Option<Listed> {
         let id = subscription["id"].as_str()?;
         let mut scratch = Scratch::new(self, rules);
         scratch.see(Read::customer, &subscription["customer"]);
         if let Some(signup) = signup {
-            scratch.see(Read::session, &serde_json::from_str(signup).ok()?);
+            scratch.see(Read::session, &signup);
         }
         scratch.see(Read::subscription, subscription);
         let view = scratch.ask(|ledger| ledger.subscription(id))?;
@@ -261,81 +307,80 @@ impl<'a> StripeReader<'a> {
         })
     }
 
-    async fn returns(&self, since: i64, findings: &mut Findings) -> Result<Returns, AuditError> {
-        let mut returns = Returns::default();
-        let list = |path| List::new(self.request(path).with("created[gte]", since.saturating_sub(SESSION_LIFE).max(0)));
-        let reading = async {
-            let mut refunds = list("/v1/refunds");
-            while let Some(page) = self.next_page(&mut refunds).await? {
-                for refund in page.iter().filter(|refund| refund["status"] == "succeeded") {
-                    let Some(intent) = refund["payment_intent"].as_str() else { continue };
-                    let sum = returns.refunded.entry(intent.to_owned()).or_default();
-                    *sum = sum.saturating_add(refund["amount"].as_i64().unwrap_or(0));
-                }
+    async fn read_returns(&self, since: i64, returns: &mut Returns, findings: &mut Findings) -> Result<(), AuditError> {
+        let mut each = Sorter::default();
+        optional(self.list_returns(since, &mut each).await, "Refunds and disputes", findings)?;
+        let mut payments = each.into_groups()?;
+        let mut may_ask = true;
+        while let Some(returned) = payments.gather(Returned::add)? {
+            returns.by_intent.push(&returned.intent, &returned)?;
+            if may_ask {
+                let asked = self.note_invoices(&returned, &mut returns.by_invoice).await;
+                may_ask = asked.is_ok();
+                optional(asked, "Refunds and disputes of subscriptions", findings)?;
             }
-            let mut disputes = list("/v1/disputes");
-            while let Some(page) = self.next_page(&mut disputes).await? {
-                let stands =
-                    |it: &&Value| matches!(it["status"].as_str(), Some("needs_response" | "under_review" | "lost"));
-                returns.disputed.extend(
-                    page.iter().filter(stands).filter_map(|it| Some(it["payment_intent"].as_str()?.to_owned())),
-                );
-            }
-            Ok(())
-        };
-        optional(reading.await, "Refunds and disputes", findings)?;
-        Ok(returns)
+        }
+        Ok(())
     }
 
-    /// Finds the subscriptions whose latest invoice was paid by one of the payments that went back.
-    async fn note_returns(&self, returns: &Returns, listed: &mut [Listed]) -> Result<(), AuditError> {
-        let granting = listed.iter_mut().filter(|it| it.billed.grants);
-        let mut by_invoice: HashMap<_, _> =
-            granting.filter_map(|it| Some((it.latest_invoice.clone()?, &mut it.billed))).collect();
-        let intents: HashSet<_> = returns.refunded.keys().chain(&returns.disputed).collect();
-        for intent in intents {
-            let request = self.request("/v1/invoice_payments").with("payment[type]", "payment_intent");
-            let mut list = List::new(request.with("payment[payment_intent]", intent));
-            for payment in self.next_page(&mut list).await?.unwrap_or_default() {
-                let invoice = payment["invoice"].as_str().unwrap_or_default();
-                if let Some(subscription) = by_invoice.get_mut(invoice)
-                    && let Some(outcome) =
-                        payment["amount_paid"].as_i64().and_then(|paid| returns.outcome(intent, paid))
-                {
-                    subscription.returned = Some(format!("its latest paid invoice {invoice} is {outcome}"));
+    async fn list_returns(&self, since: i64, each: &mut Sorter<Returned>) -> Result<(), AuditError> {
+        for path in ["/v1/refunds", "/v1/disputes"] {
+            let mut list =
+                List::new(self.request(path).with("created[gte]", since.saturating_sub(SESSION_LIFE).max(0)));
+            while let Some(page) = self.next_page(&mut list).await? {
+                for object in page {
+                    let Some(intent) = object["payment_intent"].as_str() else { continue };
+                    let mut returned = Returned { intent: intent.to_owned(), ..Returned::default() };
+                    match object["status"].as_str() {
+                        Some("succeeded") => returned.refunded = object["amount"].as_i64().unwrap_or(0),
+                        Some("needs_response" | "under_review" | "lost") => returned.is_disputed = true,
+                        _ => continue,
+                    }
+                    each.push(intent, &returned)?;
                 }
             }
         }
         Ok(())
     }
 
-    /// They share one ledger, since one buyer's passes run end to end.
+    /// Finds the invoices that a payment had paid.
+    async fn note_invoices(&self, returned: &Returned, outcomes: &mut Sorter<String>) -> Result<(), AuditError> {
+        let request = self.request("/v1/invoice_payments").with("payment[type]", "payment_intent");
+        let mut list = List::new(request.with("payment[payment_intent]", &returned.intent));
+        for payment in self.next_page(&mut list).await?.unwrap_or_default() {
+            let outcome = payment["amount_paid"].as_i64().and_then(|paid| returned.outcome(paid));
+            if let Some((invoice, outcome)) = payment["invoice"].as_str().zip(outcome) {
+                outcomes.push(invoice, &outcome.to_owned())?;
+            }
+        }
+        Ok(())
+    }
+
+    /// One buyer's orders share a ledger, since their passes run end to end.
     fn add_orders(
         &self,
         orders: &[Value],
-        returns: &Returns,
-        references: &HashMap<String, String>,
+        returned: &mut Index<Returned>,
+        references: &mut Index<String>,
         billing: &mut Billing,
-    ) {
+    ) -> Result<(), AuditError> {
         let mut scratch = Scratch::new(self, &self.rules);
         for order in orders.iter().rev() {
             let paid = order["amount_total"].as_i64().unwrap_or(0);
-            if order["payment_intent"].as_str().is_none_or(|intent| returns.outcome(intent, paid).is_none()) {
-                scratch.see(Read::customer, &order["customer"]);
-                scratch.see_at(order["created"].as_i64().unwrap_or(0), Read::session, order);
+            let went_back = returned.get(order["payment_intent"].as_str().unwrap_or_default())?;
+            if went_back.is_none_or(|returned| returned.outcome(paid).is_none()) {
+                scratch.see_order(order);
             }
         }
-        let keys: Vec<_> = scratch.ledger.changed().cloned().collect();
         let mut of_users = HashSet::new();
-        for kind in [Kind::Reference, Kind::Customer] {
-            for key in keys.iter().filter(|key| key.kind == kind && !of_users.contains(&key.id)).collect::<Vec<&Key>>()
-            {
-                let Some(access) = scratch.ask(|ledger| ledger.access(&key.id)) else { continue };
-                let reference = access.reference.as_ref().or_else(|| references.get(&access.customer));
-                billing.add_access(reference, &access.customer, Held::from(&access));
-                of_users.extend(access.customers);
-            }
+        for id in [scratch.ids(Kind::Reference), scratch.ids(Kind::Customer)].concat() {
+            let access = scratch.ask(|ledger| ledger.access(&id)).filter(|_| !of_users.contains(&id));
+            let Some(access) = access else { continue };
+            let reference = access.reference.clone().or(references.get(&access.customer)?);
+            billing.add_access(reference.as_deref(), &access.customer, Held::from(&access))?;
+            of_users.extend(access.customers);
         }
+        Ok(())
     }
 }
 
@@ -355,12 +400,11 @@ struct List {
     request: Request,
     cursor: Option<String>,
     has_ended: bool,
-    done: u64,
 }
 
 impl List {
     fn new(request: Request) -> Self {
-        List { request: request.with("limit", PAGE), cursor: None, has_ended: false, done: 0 }
+        List { request: request.with("limit", PAGE), cursor: None, has_ended: false }
     }
 }
 
@@ -403,6 +447,15 @@ impl<'a> Scratch<'a> {
 
     fn see(&mut self, read: fn(&str) -> Option<Read>, object: &Value) {
         self.see_at(self.context.now.as_second(), read, object);
+    }
+
+    fn see_order(&mut self, session: &Value) {
+        self.see(Read::customer, &session["customer"]);
+        self.see_at(session["created"].as_i64().unwrap_or(0), Read::session, session);
+    }
+
+    fn ids(&self, kind: Kind) -> Vec<String> {
+        self.ledger.changed().filter(|key| key.kind == kind).map(|key| key.id.clone()).collect()
     }
 
     fn see_at(&mut self, second: i64, read: fn(&str) -> Option<Read>, object: &Value) {

@@ -20,7 +20,7 @@ mod sign_in;
 mod sync_panel;
 
 use axum::{
-    Router,
+    Extension, Router,
     middleware::{from_fn_with_state, map_response},
     routing::{get, post},
 };
@@ -48,7 +48,7 @@ pub(super) fn router(engine: &Engine, tokens: &Tokens) -> Router<Engine> {
         .route("/fact", get(facts::page))
         .route("/rejections", get(rejections::list))
         .route("/disputes", get(disputes::list))
-        .route("/audit", get(audit::page))
+        .route("/audit", get(audit::page).layer(Extension(audit::Runs::default())))
         .route("/retry", post(actions::retry))
         .route("/dismiss", post(actions::dismiss))
         .route("/send", get(actions::confirm_send).post(actions::send))

@@ -2,8 +2,11 @@
 
 use reqwest::Method;
 use serde_json::json;
-use tillhook::{Mode, Source, internal::Internals};
-use tillhook_drill::sample::Story;
+use tillhook::{ApiKey, Mode, Source, internal::Internals};
+use tillhook_drill::{
+    fake::{self, FakeStripe},
+    sample::Story,
+};
 
 use super::{Desk, assert_says, let_die, link, purchase, send};
 use crate::harness::{Backend, Rig, SECRET, any_event, seconds, secret};
@@ -159,16 +162,47 @@ async fn a_wrong_address_gets_a_page_that_says_so() {
     }
 }
 
+/// Loads the page again, as a browser does, until the audit has ended.
+async fn audit(desk: &Desk, page: &str) -> String {
+    loop {
+        let html = desk.html(page).await;
+        if !html.contains("data-refresh") {
+            return html;
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_costly_audit_is_kept_until_it_is_old_or_replaced() {
+    let stripe = FakeStripe::start().await.unwrap();
+    let rig = Rig::with(Backend::Sqlite, |settings| {
+        settings.sources[0].api_base = stripe.url().parse().unwrap();
+        settings.sources[0].api_key = Some(ApiKey::parse(fake::API_KEY).unwrap());
+    });
+    let rig = rig.await;
+    let desk = Desk::new(&rig).await;
+    let first = audit(&desk, "audit?against=stripe").await;
+    stripe.add_subscribers(1);
+    assert_says(&audit(&desk, "audit?against=stripe").await, "Nothing found");
+
+    let again = link(&first, "Audit again");
+    assert_says(&audit(&desk, &again).await, "1 differs from stripe");
+    stripe.add_subscribers(1);
+    assert_says(&audit(&desk, &again).await, "1 differs from stripe");
+    rig.clock.advance(seconds(600));
+    assert_says(&audit(&desk, &again).await, "2 differs from stripe");
+}
+
 #[tokio::test]
 async fn the_audit_shows_what_needs_no_export() {
     let rig = Rig::new(Backend::Sqlite).await;
     let desk = Desk::new(&rig).await;
-    assert!(desk.html("audit").await.contains("Nothing found in 0 subscriptions"));
+    assert!(audit(&desk, "audit").await.contains("Nothing found in 0 subscriptions"));
     let subscribed = Story::fresh().sample("customer.subscription.created").unwrap().with("status", "active");
     let subscribed = subscribed.with("metadata.userId", "<b>42");
     rig.deliver(&subscribed).await;
     rig.deliver(&subscribed.with_fresh_id().with("id", "sub_again")).await;
-    let html = desk.html("audit").await;
+    let html = audit(&desk, "audit").await;
     assert!(
         html.contains("1 subscribed twice") && html.contains("sub_again") && html.contains("&lt;b&gt;42"),
         "{html}"

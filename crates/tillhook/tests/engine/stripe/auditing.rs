@@ -14,7 +14,10 @@ use tillhook_drill::{
 };
 
 use super::{DAY, Keyed, OWN};
-use crate::harness::{Backend, Rig, life::monthly};
+use crate::{
+    harness::{Backend, Rig, life::monthly},
+    tables_in_postgres::signup,
+};
 
 const USERS: &str = "id,active\nann,yes\nbob,no\ncat,yes\ndan,yes\neve,yes\nzoë,yes\nnobody,no\n";
 const OF_USERS: [&str; 5] = [
@@ -141,6 +144,7 @@ async fn an_export_is_read_as_people_save_it() {
     let rig = ledger(Backend::Sqlite).await;
     let utf16 = format!("\u{feff}{}", USERS.replace(',', "\t")).encode_utf16().flat_map(u16::to_le_bytes).collect();
     let latin: Vec<u8> = USERS.chars().map(|c| c as u8).collect();
+    let late_latin = [b"id,active\n", "nobody,no\n".repeat(30_000).as_bytes(), &latin[10..]].concat();
     let psql = USERS.replace(',', " | ").replace("yes", "t").replace("| no", "| f").replacen('\n', "\n-----+----\n", 1);
     let texts = [
         format!("\u{feff}{}", USERS.replace('\n', "\r\n")),
@@ -155,8 +159,10 @@ async fn an_export_is_read_as_people_save_it() {
         USERS.replace("yes", "1,1").replace(",no", ",1,0").replace("id,", "id,seats,").replace("ann", "ANN"),
         "reference\nann\ncat\ndan\neve\nzoë\nzoë\n".to_owned(),
         format!("{USERS}ann,no\n"),
+        format!("|{}", USERS.replace(',', " | ").replace('\n', "|\n|").replacen('\n', "\n|:--|---|\n", 1)),
+        USERS.replace(',', ";").replace("yes", "WAHR").replace(";no", ";FALSCH"),
     ];
-    for bytes in texts.map(String::into_bytes).into_iter().chain([utf16, latin]) {
+    for bytes in texts.map(String::into_bytes).into_iter().chain([utf16, latin, late_latin]) {
         assert_eq!(lines(rig.engine.audit(OWN, export(&bytes)).await), OF_USERS, "{}", String::from_utf8_lossy(&bytes));
     }
     let customer = rig.engine.access(OWN, "bob").await.unwrap().unwrap().customer;
@@ -165,6 +171,33 @@ async fn an_export_is_read_as_people_save_it() {
         .replace("id,", "id,stripe_customer_id")
         .replace("bob,,no", &format!("b,{customer},yes"));
     assert_eq!(lines(rig.engine.audit(OWN, export(both)).await), OF_USERS[1..]);
+}
+
+#[tokio::test]
+async fn a_key_matches_in_any_spelling_unless_another_row_has_it_exactly() {
+    let rig = Rig::new(Backend::Sqlite).await;
+    for reference in ["Zoë", "007", "1001", "aB"] {
+        rig.deliver(&signup(reference)).await;
+    }
+    let customer = rig.engine.access(OWN, "aB").await.unwrap().unwrap().customer.to_uppercase();
+    let found = async |rows: &str| {
+        let text = format!("id,active\nZOE\u{308},t\n7,t\n1001.0,1.0\n{rows}");
+        let audit = rig.engine.audit(OWN, export(text)).await.unwrap();
+        let rows = audit.findings.iter().map(|it| it.app.clone().unwrap());
+        (audit.export.clone().unwrap().matched, rows.collect::<Vec<_>>())
+    };
+    assert_eq!(found("ab,t\nab,t").await, (5, vec![]));
+    assert_eq!(found(&format!("{customer},t")).await, (4, vec![]));
+    let (matched, rows) = found("aB,f\nAb,t\nAb,yes").await;
+    assert_eq!((matched, rows.join(", ").as_str()), (4, "active is f on line 5, active is t on line 6"));
+}
+
+#[tokio::test]
+async fn a_mistake_in_the_header_is_told_before_stripe_is_read() {
+    let keyed = account().await;
+    keyed.stripe.script(Script::on("/v1/subscriptions").error(401));
+    let error = audit::from_stripe(&keyed.engine.settings(), OWN, export("id,active,paid\nann,t,t")).await.unwrap_err();
+    assert!(error.to_string().contains("--value"), "{error}");
 }
 
 #[tokio::test]
