@@ -177,6 +177,8 @@ impl Operations {
 
     pub async fn pause(&self, destination: &str) -> Result<DestinationStatus, RequestError> {
         self.store.set_paused(destination.to_owned(), true).await?;
+        self.signals.pauses.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
+        self.signals.delivery_due.notify(destination);
         let status = self.destination(destination).await?;
         tracing::info!(destination, "destination paused");
         Ok(status)

@@ -2,7 +2,10 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, atomic::AtomicBool},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, AtomicU64},
+    },
 };
 
 use tokio::sync::Notify;
@@ -23,6 +26,8 @@ pub(crate) struct Signals {
     pub job_due: ByName,
     /// Whether a look-up has to ask if its account is catching up.
     pub may_be_behind: AtomicBool,
+    /// Counts this instance's pauses. No attempt starts under a lease that was asked for before the latest.
+    pub pauses: AtomicU64,
     pub pacer: Pacer,
     pub poll: Poll,
 }

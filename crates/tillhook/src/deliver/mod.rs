@@ -10,7 +10,7 @@ mod worker;
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Mutex, MutexGuard},
+    sync::{Arc, Mutex, MutexGuard, atomic::Ordering},
 };
 
 use arc_swap::ArcSwap;
@@ -87,6 +87,10 @@ impl Deliverer {
                 None => client.metrics.outage.store(None),
             }
         }
+    }
+
+    fn pauses(&self) -> u64 {
+        self.signals.pauses.load(Ordering::Relaxed)
     }
 
     fn client(&self, destination: &str) -> Option<Arc<DestinationClient>> {

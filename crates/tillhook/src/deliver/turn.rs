@@ -46,12 +46,14 @@ pub(crate) struct HeldLease {
     pub client: Arc<DestinationClient>,
     /// The steady time after which an attempt could outlast the lease.
     pub start_by: Millis,
+    /// How many pauses there had been when it was asked for.
+    pub pauses: u64,
 }
 
 impl HeldLease {
     /// `asked_at` is the steady time from before the claim, so it is no later than the lease's start.
-    pub fn new(lease: Lease, client: Arc<DestinationClient>, asked_at: Millis) -> Self {
-        Self { lease, client, start_by: asked_at + START_WITHIN }
+    pub fn new(lease: Lease, client: Arc<DestinationClient>, asked_at: Millis, pauses: u64) -> Self {
+        Self { lease, client, start_by: asked_at + START_WITHIN, pauses }
     }
 
     /// Whether its next attempt has to be made alone, and counted beforehand.
@@ -192,7 +194,7 @@ impl Turn {
                 charging.await.ok()?.then_some(())?;
             }
         }
-        if clock.steady() > held.start_by {
+        if clock.steady() > held.start_by || held.pauses != self.deliverer.pauses() {
             return None;
         }
         let started_at = clock.millis();

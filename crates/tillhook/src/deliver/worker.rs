@@ -44,6 +44,7 @@ struct ExchangeStart {
     steady: Millis,
     at: Instant,
     client: Arc<DestinationClient>,
+    pauses: u64,
 }
 
 struct DestinationWorker {
@@ -176,7 +177,10 @@ impl DestinationWorker {
         let client = self.turn.client.clone();
         let stopping = self.turn.stop.is_cancelled();
         let steady = self.clock.steady();
-        let is_void = |held: &HeldLease| stopping || held.start_by < steady || !Arc::ptr_eq(&held.client, &client);
+        let pauses = self.turn.deliverer.pauses();
+        let is_void = |held: &HeldLease| {
+            stopping || held.pauses != pauses || held.start_by < steady || !Arc::ptr_eq(&held.client, &client)
+        };
         if self.ready.front().is_some_and(is_void) {
             self.hand_back(is_void);
         }
@@ -265,7 +269,8 @@ impl DestinationWorker {
         let sent = self.sent.clone();
         let pulse = self.pulse.clone();
         let claim = client.claim(lanes, self.clock.millis());
-        let began = ExchangeStart { steady: self.clock.steady(), at: Instant::now(), client };
+        let began =
+            ExchangeStart { steady: self.clock.steady(), at: Instant::now(), client, pauses: deliverer.pauses() };
         Box::pin(async move {
             let destination = began.client.destination.name.clone();
             (pulse.step(deliverer.store.exchange(destination, sent, claim)).await, began)
@@ -283,8 +288,11 @@ impl DestinationWorker {
                 let least = if leases.is_empty() && sent.is_empty() { 5 } else { 0 };
                 let next_in = if self.woken { 0 } else { next_in.unwrap_or(poll).clamp(least, poll) };
                 self.due_at = self.clock.steady() + next_in;
-                self.ready
-                    .extend(leases.into_iter().map(|lease| HeldLease::new(lease, began.client.clone(), began.steady)));
+                self.ready.extend(
+                    leases
+                        .into_iter()
+                        .map(|lease| HeldLease::new(lease, began.client.clone(), began.steady, began.pauses)),
+                );
                 self.yield_until = Instant::now() + self.turn.deliverer.signals.pacer.rest_after(began.at.elapsed());
             }
             Err(_) => {

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use tillhook_core::{
-    fact::{Allowance, Dispute},
+    fact::Dispute,
     ledger::{Ledger, Missing, Scope},
 };
 
@@ -47,10 +47,6 @@ impl Engine {
         paging: Paging,
     ) -> Result<Page<(Scope, Dispute)>, StoreError> {
         self.inner.store.all_disputes(group, filter, paging).await
-    }
-
-    pub(crate) async fn allowances_of(&self, scope: &Scope, user: &str) -> Result<Vec<Allowance>, StoreError> {
-        self.inner.store.allowances_of(scope.clone(), user).await
     }
 
     pub(crate) async fn activity(&self, destination: &str) -> Result<Activity, StoreError> {

@@ -119,6 +119,13 @@ impl Subject {
         }
     }
 
+    pub(crate) fn object(&self) -> Option<&str> {
+        match self {
+            Self::Event(event) => event.object.as_deref(),
+            Self::Fact(fact) => Some(&fact.object),
+        }
+    }
+
     pub(crate) fn is_fact(&self) -> bool {
         matches!(self, Self::Fact(_))
     }

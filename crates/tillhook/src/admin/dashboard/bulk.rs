@@ -10,7 +10,7 @@ use serde::Deserialize;
 use super::{
     context::PageContext,
     error::PageResult,
-    flash::{Flash, FlashKind, Hold, left_out},
+    flash::{Done, Flash, left_out},
     forms::{Fields, FilterForm},
     layout::{NavItem, Refresh},
     show::{link, words},
@@ -26,18 +26,9 @@ const TIME_LIMIT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum BulkAction {
+enum BulkAction {
     Retry,
     Dismiss,
-}
-
-impl BulkAction {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Retry => "retry",
-            Self::Dismiss => "dismiss",
-        }
-    }
 }
 
 #[derive(Deserialize)]
@@ -47,11 +38,6 @@ pub(super) struct BulkForm {
     agreed: Option<u64>,
     /// When that count was made. What died later is left alone.
     counted: Option<Timestamp>,
-}
-
-/// The address of the page that counts what `verb` would do to the deliveries of a filter.
-pub(super) fn confirm_link(verb: BulkAction, filter: &[(&str, &str)]) -> String {
-    link("bulk", &[&[("verb", verb.as_str())], filter].concat())
 }
 
 /// Narrows a filter to the deliveries that were in their state when they were counted.
@@ -81,7 +67,8 @@ pub(super) async fn count(
         }
     };
     let counted = counted.to_string();
-    let answer = [("verb", bulk.verb.as_str()), ("agreed", &agreed), ("counted", &counted)];
+    let action = verb.to_lowercase();
+    let answer = [("verb", action.as_str()), ("agreed", &agreed), ("counted", &counted)];
     let answer = link("bulk", &[&answer, &form.pairs()[..]].concat());
     let content = html! {
         div.card.confirm {
@@ -124,11 +111,9 @@ pub(super) async fn act(
                 && one.deliveries.waiting > 0
                 && filter.destination.as_ref().is_none_or(|name| *name == one.name)
     };
-    let flash = match bulk.verb {
-        BulkAction::Retry => Flash::of(FlashKind::Retried).held(Hold::at(after.iter().filter(has_more))),
-        BulkAction::Dismiss => Flash::of(FlashKind::Dismissed),
-    };
-    Ok(flash.counting(progress.count, progress.left_out).redirect(&page))
+    let done = if bulk.verb == BulkAction::Retry { Done::Retried } else { Done::Dismissed };
+    let retried_at = after.iter().filter(has_more).filter(|_| bulk.verb == BulkAction::Retry);
+    Flash::counting(done, progress.count, progress.left_out).at(retried_at).show_on(&page)
 }
 
 async fn run(

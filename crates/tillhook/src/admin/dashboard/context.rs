@@ -10,11 +10,12 @@ use tillhook_core::ledger::Scope;
 
 use super::{
     address::{self, query_pairs, rewrite},
-    error::PageResult,
+    error::{PageError, PageResult},
     flash::Flash,
     layout::{Header, NavItem, Refresh, document},
+    show::link,
 };
-use crate::{DestinationStatus, Engine, Settings, Status, StoreError};
+use crate::{DestinationStatus, Engine, Settings, Status, StoreError, engine::dashboard::Tracked};
 
 /// A signed-in person's request for a page.
 pub(super) struct PageContext {
@@ -74,6 +75,24 @@ impl PageContext {
     /// This page's address with another value for one parameter. It starts again at the top of a list.
     pub fn with(&self, name: &str, value: &str) -> String {
         rewrite(&self.uri, &[name, "cursor"], &[(name, value)])
+    }
+
+    /// The page that an action came from.
+    pub fn back(&self) -> String {
+        address::back(&self.uri)
+    }
+
+    /// A button that posts `fields` to `action`, and names this page to come back to.
+    pub fn button(&self, label: &str, action: &str, fields: &[(&str, &str)]) -> Markup {
+        let here = self.here();
+        let address = link(action, &[fields, &[("back", here.as_str())]].concat());
+        html! { form method="post" action=(address) { button { (label) } } }
+    }
+
+    /// An event or a fact, with its deliveries.
+    pub async fn message(&self, source: &str, id: &str) -> Result<Tracked, PageError> {
+        let found = self.engine.track_messages(source, vec![id.to_owned()]).await?.pop();
+        found.ok_or_else(|| PageError::unknown("event or fact"))
     }
 
     pub fn parameter(&self, name: &str) -> Option<Cow<'_, str>> {

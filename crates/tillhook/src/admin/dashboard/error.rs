@@ -54,6 +54,11 @@ impl IntoResponse for PageError {
     }
 }
 
+/// For an action's address that is opened as a page.
+pub(super) async fn only_a_button() -> PageError {
+    PageError::new(StatusCode::METHOD_NOT_ALLOWED, "Nothing was done. Only a button on a page can act.")
+}
+
 /// The page for a mistyped address.
 pub fn no_such_page(path: &str) -> Response {
     let root = "../".repeat(path.matches('/').count().saturating_sub(1));

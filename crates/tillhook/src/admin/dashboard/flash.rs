@@ -1,29 +1,32 @@
 //! The message that a page shows after an action.
 
-use axum::response::{IntoResponse, Redirect, Response};
+use axum::response::{IntoResponse, Redirect};
 use maud::{Markup, html};
 use serde::Deserialize;
 
-use super::show::{Tone, words::count};
+use super::{
+    error::PageResult,
+    show::{Tone, words::count},
+};
 use crate::{DestinationState, DestinationStatus};
 
 /// What an action did. The next page's address carries it, so it is fixed words and numbers, never free text.
 #[derive(Deserialize)]
 pub(super) struct Flash {
-    done: FlashKind,
+    done: Done,
+    /// How many things it changed.
     count: u64,
     /// How many more it couldn't act on.
-    #[serde(default)]
     left: u64,
-    held: Option<Hold>,
+    /// The state of a destination that keeps what was queued from going out.
+    held: DestinationState,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]
-pub(super) enum FlashKind {
+pub(super) enum Done {
     Retried,
     Dismissed,
     Sent,
-    SentAlready,
     Paused,
     Pausing,
     Resumed,
@@ -33,90 +36,71 @@ pub(super) enum FlashKind {
     Revoked,
 }
 
-/// Why what was queued isn't going out.
-#[derive(Clone, Copy, Debug, Deserialize)]
-pub(super) enum Hold {
-    Paused,
-    Missing,
-    Down,
-}
-
-impl Hold {
-    pub fn at<'a>(destinations: impl IntoIterator<Item = &'a DestinationStatus>) -> Option<Self> {
-        destinations.into_iter().find_map(|destination| match destination.state {
-            DestinationState::Healthy => None,
-            DestinationState::Paused => Some(Self::Paused),
-            DestinationState::Missing => Some(Self::Missing),
-            DestinationState::Outage => Some(Self::Down),
-        })
-    }
-}
-
 impl Flash {
-    pub fn of(done: FlashKind) -> Self {
-        Self { done, count: 1, left: 0, held: None }
+    pub fn of(done: Done) -> Self {
+        Self::counting(done, 1, 0)
     }
 
-    pub fn counting(self, count: u64, left: u64) -> Self {
-        Self { count, left, ..self }
+    pub fn counting(done: Done, count: u64, left: u64) -> Self {
+        Self { done, count, left, held: DestinationState::Healthy }
     }
 
-    pub fn held(self, held: Option<Hold>) -> Self {
-        Self { held, ..self }
+    /// A repeat changes nothing.
+    pub fn unless(self, is_repeat: bool) -> Self {
+        if is_repeat { Self::counting(self.done, 0, 0) } else { self }
     }
 
-    /// Redirects to `page`, which then shows the message.
-    pub fn redirect(&self, page: &str) -> Response {
+    /// Names the destinations that the action gave work to.
+    pub fn at<'a>(self, destinations: impl IntoIterator<Item = &'a DestinationStatus>) -> Self {
+        let held = destinations.into_iter().map(|it| it.state).find(|state| *state != DestinationState::Healthy);
+        Self { held: held.filter(|_| self.count > 0).unwrap_or(self.held), ..self }
+    }
+
+    pub fn show_on(&self, page: &str) -> PageResult {
         let Self { done, count, left, held } = self;
         let separator = if page.contains('?') { '&' } else { '?' };
-        let held = held.map(|held| format!("&held={held:?}")).unwrap_or_default();
-        Redirect::to(&format!("{page}{separator}done={done:?}&count={count}&left={left}{held}")).into_response()
+        let held = format!("{held:?}").to_lowercase();
+        Ok(Redirect::to(&format!("{page}{separator}done={done:?}&count={count}&left={left}&held={held}"))
+            .into_response())
     }
 
     pub fn render(&self) -> Markup {
-        let held = self.held.filter(|_| self.count > 0);
+        let is_held = self.held != DestinationState::Healthy;
         let tone = match self.count {
-            _ if held.is_some() || self.left > 0 => Tone::Warn,
+            _ if is_held || self.left > 0 => Tone::Warn,
             0 => Tone::Quiet,
             _ => Tone::Good,
         };
+        let deliveries = count(self.count, "delivery", "deliveries");
         html! {
             p class={ "note flash " (tone.class()) } role="status" {
-                (self.text(held.is_some()))
-                @match held {
-                    Some(Hold::Paused) => " Nothing goes to a paused destination until it is resumed.",
-                    Some(Hold::Missing) => " Nothing goes to a destination until it is back in the config.",
-                    Some(Hold::Down) => " A destination that is down gets its deliveries once it answers again.",
-                    None => {},
+                @match (self.done, self.count) {
+                    (_, 0) if self.left > 0 => "Nothing changed.",
+                    (Done::Dismissed, 0) => "Dismissed already or changed since, so nothing more was done.",
+                    (Done::Sent, 0) => "It was sent already, as this delivery. No second one was made.",
+                    (done, 0) => { (format!("{done:?}")) " already, so nothing more was done." },
+                    (Done::Retried, _) if is_held => { "Put " (deliveries) " back to wait." },
+                    (Done::Retried, _) => { "Queued " (deliveries) " for another attempt." },
+                    (Done::Dismissed, _) => { "Dismissed " (deliveries) ". A retry undoes this." },
+                    (Done::Sent, _) if is_held => "Made this new delivery, which has to wait.",
+                    (Done::Sent, _) => "Queued this new delivery.",
+                    (Done::Synced, _) => "Asked Stripe for missed events.",
+                    (Done::Paused, _) => "Paused. Deliveries wait, and use up no attempts.",
+                    (Done::Pausing, _) => "Pausing. The deliveries that are under way finish, and the rest wait.",
+                    (Done::Resumed, _) => { "Resumed." @if !is_held { " What was waiting is on its way." } },
+                    (Done::Refilling, _) => "Every row is being checked, and written again if it is wrong.",
+                    (Done::Granted, _) => "Granted. The user has the plan now.",
+                    (Done::Revoked, _) => "Revoked. What the user has paid for stays.",
+                }
+                @match self.held {
+                    DestinationState::Paused => " Nothing goes to a paused destination until it is resumed.",
+                    DestinationState::Missing => " Nothing goes to a destination until it is back in the config.",
+                    DestinationState::Outage => " A destination that is down gets its deliveries once it answers.",
+                    DestinationState::Healthy => {},
                 }
                 @if self.left > 0 { " " (left_out(self.left)) }
             }
         }
-    }
-
-    fn text(&self, is_held: bool) -> String {
-        let deliveries = count(self.count, "delivery", "deliveries");
-        match self.done {
-            FlashKind::Retried | FlashKind::Dismissed if self.count == 0 && self.left > 0 => "Nothing changed.",
-            FlashKind::Retried if self.count == 0 => "Retried already, so nothing more was done.",
-            FlashKind::Retried if is_held => return format!("Put {deliveries} back to wait."),
-            FlashKind::Retried => return format!("Queued {deliveries} for another attempt."),
-            FlashKind::Dismissed if self.count == 0 => "Dismissed already or changed since, so nothing more was done.",
-            FlashKind::Dismissed => return format!("Dismissed {deliveries}. A retry undoes this."),
-            FlashKind::Sent if is_held => "Made this new delivery, which has to wait.",
-            FlashKind::Sent => "Queued this new delivery.",
-            FlashKind::SentAlready => "It was sent already, as this delivery. No second one was made.",
-            FlashKind::Synced => "Asked Stripe for missed events.",
-            FlashKind::Paused => "Paused. Deliveries wait, and use up no attempts.",
-            FlashKind::Pausing => "Pausing. The deliveries that workers have in hand still go out, and the rest wait.",
-            FlashKind::Resumed if is_held => "Resumed.",
-            FlashKind::Resumed => "Resumed. What was waiting is on its way.",
-            FlashKind::Refilling => "Every row is being checked, and written again if it is wrong.",
-            FlashKind::Granted if self.count == 0 => "Granted already, so nothing more was done.",
-            FlashKind::Granted => "Granted. The user has the plan now.",
-            FlashKind::Revoked => "Revoked. What the user has paid for stays.",
-        }
-        .to_owned()
     }
 }
 

@@ -60,6 +60,7 @@ pub(super) fn router(engine: &Engine, tokens: &Tokens) -> Router<Engine> {
         .route("/sync", post(sync_panel::start))
         .route("/bulk", get(bulk::count).post(bulk::act))
         .route("/sign-out", post(sign_in::sign_out).with_state(auth.clone()))
+        .method_not_allowed_fallback(error::only_a_button)
         .route_layer(from_fn_with_state(auth.clone(), sign_in::require_sign_in));
     let asset = |media_type: &'static str, text: &'static str| get(([(CONTENT_TYPE, media_type)], text));
     signed_in

@@ -2,8 +2,7 @@
 
 #[cfg(feature = "admin")]
 pub(crate) mod activity;
-#[cfg(feature = "admin")]
-mod allowances;
+
 mod deliveries;
 #[cfg(feature = "admin")]
 pub(crate) mod disputes;

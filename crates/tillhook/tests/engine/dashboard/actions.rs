@@ -127,14 +127,24 @@ async fn a_destination_is_not_called_paused_while_requests_go_on() {
     let release = Arc::new(Notify::new());
     let released = release.clone();
     rig.app.respond(move |_| released.clone().notified_owned());
-    rig.send(&any_event()).await;
+    // One customer's events share a lease, so the worker has the second in hand.
+    let event = any_event();
+    rig.send(&event).await;
+    rig.send(&event.with_fresh_id()).await;
     let person = async {
         rig.app.wait_for(1).await;
         let page = desk.press(&desk.html("overview").await, "Pause").await;
         assert_says(&page, "Pausing.");
         assert_says(&page, "apppausing");
+        rig.app.answer(|_| 200);
         release.notify_one();
     };
     tokio::join!(rig.settle(), person);
-    assert_says(&desk.html("overview").await, "apppaused");
+    assert_eq!(rig.app.calls().len(), 1, "no attempt starts after the pause");
+    let page = desk.html("overview").await;
+    assert_says(&page, "apppaused");
+    assert_says(&desk.press(&page, "Resume").await, "Resumed. What was waiting");
+    assert_says(&desk.press(&page, "Resume").await, "Resumed already");
+    rig.settle().await;
+    assert_eq!(rig.app.calls().len(), 2);
 }

@@ -222,6 +222,12 @@ async function click() {
   await page.goto(`${given.url}/overview`);
   const card = page.locator(".destination").first();
   await doubleClick(page, card.getByRole("button", { name: "Resume" }), card.getByRole("button", { name: "Pause" }));
+  // The page has moved, so the second half may as well land on a link.
+  await card.getByRole("link", { name: "skipped" }).hover();
+  await page.evaluate(() => addEventListener("click", (event) => (document.title = String(event.defaultPrevented))));
+  await page.mouse.down({ clickCount: 2 });
+  await page.mouse.up({ clickCount: 2 });
+  assert.equal(await page.title(), "true");
 
   // Without the script, both halves of a double-click are sent.
   const browsers = [await slowPage("delivery?id=1", false), await slowPage("delivery?id=1")];

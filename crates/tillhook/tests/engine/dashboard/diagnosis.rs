@@ -358,7 +358,9 @@ async fn a_reference_that_moved_shows_no_access() {
     let (_, _rig, desk) = live([Step::SignUp(signup), Step::Reassign("new".into())], |_| {}).await;
     let page = desk.search("old").await;
     assert_says(&page, "Gives old nothingIt belongs to new.");
-    assert!(!page.contains("verdict good") && !text_of(&page).contains("Grantedyes"));
+    assert!(
+        !page.contains("verdict good") && !page.contains("Your app was told") && !text_of(&page).contains("Grantedyes")
+    );
     assert_eq!(desk.verdicts("new").await[0].tone, "good");
 }
 

@@ -108,6 +108,7 @@ async fn the_overview_goes_from_first_steps_to_counts_and_alerts() {
     assert_says(&page, "Events1 stored, 1 duplicate dropped");
     assert!(!page.contains("tillhook send"));
     let_die(&rig, &["invoice.created"]).await;
+    assert_says(&desk.html("").await, "appstuck");
     rig.engine.watch_once().await.unwrap();
     rig.clock.advance(seconds(120));
     rig.engine.watch_once().await.unwrap();
@@ -153,6 +154,7 @@ async fn a_wrong_address_gets_a_page_that_says_so() {
         ("events?since=noon", 400, "Write a time like"),
         ("events?cursor=x", 400, "not a cursor"),
         ("bulk?verb=retry&state=done", 400, "replay its event"),
+        ("retry", 405, "Only a button"),
         ("search?q=+", 200, "Type an id"),
         ("overview?span=x&done=x", 200, "Destinations"),
     ] {

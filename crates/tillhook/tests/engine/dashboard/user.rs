@@ -86,6 +86,9 @@ on_every_store! {
         rig.clock.advance(seconds(2));
         assert_says(&desk.submit(&page, "Grant", form).await, "Granted already");
         assert_eq!(access().await, first);
+        let allowances = rig.engine.allowances(&Scope::default(), &Default::default(), Default::default()).await;
+        assert_says(&desk.search(&allowances.unwrap().data[0].id).await, "Allowance active1,000 credits");
         assert_says(&desk.press(&granted, "Revoke").await, "42 has no access free");
+        assert_says(&desk.press(&granted, "Revoke").await, "Revoked already");
     }
 }

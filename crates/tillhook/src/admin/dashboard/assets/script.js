@@ -57,24 +57,13 @@ async function keepFresh() {
   }
 }
 
-/**
- * The form of a button that changes something.
- * @param {EventTarget | null} target
- * @returns {Element | null}
- */
-function actionOf(target) {
-  return target instanceof Element ? target.closest("form[method=post]") : null;
-}
-
-// By the second click of a double-click, another row's button or the opposite one may be under the pointer.
+// By the second click of a double-click, another row's button, the opposite one or a link may be under the pointer.
 document.addEventListener("click", (event) => {
-  if (event.detail > 1 && event.target instanceof HTMLButtonElement && actionOf(event.target)) event.preventDefault();
+  if (event.detail > 1 && event.target instanceof Element && event.target.closest("a, button")) event.preventDefault();
 });
 
 // The page that an action leads back to opens where this one was scrolled to.
-document.addEventListener("submit", (event) => {
-  if (actionOf(event.target)) sessionStorage.setItem("place", `${scrollY} ${location.pathname}`);
-});
+document.addEventListener("submit", () => sessionStorage.setItem("place", `${scrollY} ${location.pathname}`));
 
 const address = new URL(location.href);
 if (address.searchParams.has("done")) {

@@ -2,13 +2,20 @@
 
 use std::collections::HashSet;
 
-use super::purchase::{self, Purchase, Sought};
-use crate::query::{Access, Timeline};
+use tillhook_core::ledger::Scope;
+
+use super::{
+    gather::{self, Sought},
+    purchase::{Owner, Purchase},
+};
+use crate::{
+    admin::dashboard::context::PageContext,
+    query::{Access, Timeline},
+};
 
 /// One person in one source and account.
 pub struct Buyer {
-    pub source: String,
-    pub account: Option<String>,
+    pub scope: Scope,
     /// Their access, if the search was for their reference.
     pub user: Option<Access>,
     pub purchases: Vec<Purchase>,
@@ -16,7 +23,7 @@ pub struct Buyer {
 }
 
 /// What two purchases of one person have in common.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(PartialEq, Eq, Hash)]
 enum Tie {
     Customer(String),
     User(String),
@@ -27,64 +34,45 @@ enum Tie {
 }
 
 impl Buyer {
-    fn is_beside(&self, other: &Self) -> bool {
-        self.source == other.source && self.account == other.account
-    }
-
     fn is_anonymous(&self) -> bool {
-        self.user.is_none() && self.ties.iter().all(|tie| matches!(tie, Tie::OrderNumber(_)))
-    }
-
-    fn absorb(&mut self, other: Self) {
-        self.user = self.user.take().or(other.user);
-        self.purchases.extend(other.purchases);
-        self.ties.extend(other.ties);
+        self.ties.iter().all(|tie| matches!(tie, Tie::OrderNumber(_)))
     }
 }
 
-pub(super) fn group(purchases: Vec<Purchase>, timeline: &Timeline) -> Vec<Buyer> {
-    let is_one_person = Sought::of(timeline) != Sought::Reference;
-    let users = purchase::users(timeline).map(|(source, account, access)| {
+pub(super) fn group(purchases: Vec<Purchase>, timeline: &Timeline, ctx: &PageContext) -> Vec<Buyer> {
+    let users = gather::users(timeline).map(|(entry, access)| {
         let own = [Tie::User(timeline.matched.clone()), Tie::Email(timeline.matched.to_lowercase())];
         Buyer {
-            source: source.to_owned(),
-            account: account.map(str::to_owned),
+            scope: ctx.scope(&entry.source, entry.account.as_deref()),
             user: Some(access.clone()),
             purchases: Vec::new(),
             ties: access.customers.iter().chain([&access.customer]).cloned().map(Tie::Customer).chain(own).collect(),
         }
     });
     let purchases = purchases.into_iter().map(|purchase| {
-        let ties = [
-            purchase.customer().cloned().map(Tie::Customer),
-            purchase.user().cloned().map(Tie::User),
-            purchase.email().map(|email| Tie::Email(email.to_lowercase())),
-            purchase.number().cloned().map(Tie::OrderNumber),
-            is_one_person.then_some(Tie::Search),
-        ];
-        Buyer {
-            source: purchase.scope.source.clone(),
-            account: purchase.scope.account.clone(),
-            user: None,
-            ties: ties.into_iter().flatten().collect(),
-            purchases: vec![purchase],
-        }
+        let Owner { customer, user, number, email } = purchase.owner.clone();
+        let email = email.map(|email| Tie::Email(email.to_lowercase()));
+        let search = (Sought::of(timeline) != Sought::Reference).then_some(Tie::Search);
+        let ties = [customer.map(Tie::Customer), user.map(Tie::User), number.map(Tie::OrderNumber), email, search];
+        let ties = ties.into_iter().flatten().collect();
+        Buyer { scope: purchase.scope.clone(), user: None, purchases: vec![purchase], ties }
     });
     let (anonymous, known): (Vec<_>, Vec<_>) = users.chain(purchases).partition(Buyer::is_anonymous);
     let mut buyers = Vec::<Buyer>::new();
-    for mut buyer in known.into_iter().chain(anonymous) {
-        let is_same = |known: &Buyer| known.is_beside(&buyer) && !known.ties.is_disjoint(&buyer.ties);
-        let same: Vec<_> = (0..buyers.len()).filter(|at| is_same(&buyers[*at])).collect();
+    for buyer in known.into_iter().chain(anonymous) {
+        let is_same = |known: &Buyer| known.scope == buyer.scope && !known.ties.is_disjoint(&buyer.ties);
         // A Checkout that was abandoned before the buyer said who they are is no reason to see a second person.
-        let beside = buyers.iter().position(|known| known.is_beside(&buyer)).filter(|_| buyer.is_anonymous());
-        let Some(first) = same.first().copied().or(beside) else {
+        let beside = buyers.iter().position(|known| known.scope == buyer.scope).filter(|_| buyer.is_anonymous());
+        let Some(first) = buyers.iter().position(is_same).or(beside) else {
             buyers.push(buyer);
             continue;
         };
-        for at in same.into_iter().skip(1).rev() {
-            buyer.absorb(buyers.remove(at));
+        // Users come before purchases, so the first has the user if any of them does.
+        let others: Vec<_> = buyers.extract_if(first + 1.., |known| is_same(known)).collect();
+        for other in others.into_iter().chain([buyer]) {
+            buyers[first].purchases.extend(other.purchases);
+            buyers[first].ties.extend(other.ties);
         }
-        buyers[first].absorb(buyer);
     }
     buyers
 }

@@ -4,15 +4,14 @@ use std::collections::BTreeMap;
 
 use maud::{Markup, html};
 
-use super::finding::Finding;
 use crate::{
     DeliveryState, Destination, DestinationState,
     admin::dashboard::{
-        actions::Action,
+        actions::retry_button,
         context::PageContext,
-        show::{Tone, ago, delivery_link, excerpt, words::count},
+        show::{Finding, Tone, ago, delivery_link, excerpt, with_code, words::count},
     },
-    engine::dashboard::{Outdated, Resend, Tracked},
+    engine::dashboard::{Outdated, Tracked},
     query::{Delivery, Subject, Withheld},
 };
 
@@ -28,96 +27,64 @@ pub fn about_deliveries<'a>(messages: impl IntoIterator<Item = &'a Tracked>, ctx
             groups.entry((&latest.destination, latest.state.as_str(), is_repeat)).or_default().push(latest);
         }
     }
-    let findings = groups.iter().filter_map(|((.., is_repeat), group)| match is_repeat {
-        true => about_repeats(group, ctx),
-        false => about_group(group, ctx),
-    });
-    findings.collect()
+    groups.iter().filter_map(|((.., is_repeat), group)| about_group(group, *is_repeat, ctx)).collect()
 }
 
-/// For deliveries of what the destination has accepted before.
-fn about_repeats(group: &[&Delivery], ctx: &PageContext) -> Option<Finding> {
-    let first = group.first().filter(|first| first.state != DeliveryState::Dismissed)?;
-    let mut finding = about_group(group, ctx)?;
-    if first.state == DeliveryState::Dead {
-        finding.title = format!("Failed: {} didn't accept {} again", first.destination, first.kind);
-    }
-    finding.text = html! { p { "This is a repeat: " (first.destination) " has accepted it before." } (finding.text) };
-    Some(finding)
-}
-
-fn about_group(group: &[&Delivery], ctx: &PageContext) -> Option<Finding> {
+/// `is_repeat` says that the destination has accepted the same messages before.
+fn about_group(group: &[&Delivery], is_repeat: bool, ctx: &PageContext) -> Option<Finding> {
     let chosen = group.iter().min_by_key(|one| one.last_attempt.is_none())?;
-    let name = &chosen.destination;
-    let destination = ctx.destination(&chosen.destination);
-    let (what, retry_label) = match group.len() {
+    let name = chosen.destination.as_str();
+    let destination = ctx.destination(name)?;
+    let (what, label) = match group.len() {
         1 => (chosen.kind.clone(), "Retry now".to_owned()),
         all => (format!("{} and {} more", chosen.kind, all - 1), format!("Retry all {all}")),
     };
-    let retry = Action::retry(group.iter().copied());
-    let reply = last_reply(chosen, ctx);
-    Some(match (chosen.state, destination.map(|it| it.state)) {
-        (DeliveryState::Done | DeliveryState::Skipped, _) | (_, None) => return None,
+    let retryable =
+        |finding: Finding| finding.followed_by(last_reply(chosen, ctx)).with_button(retry_button(ctx, &label, group));
+    let finding = match (chosen.state, destination.state) {
+        (DeliveryState::Done | DeliveryState::Skipped, _) => return None,
+        (DeliveryState::Dismissed, _) if is_repeat => return None,
         (DeliveryState::Dismissed, _) => {
-            let text = html! {
-                p { "Someone gave it up " (ago(chosen.finished_at?, ctx.now)) "." } (reply)
-            };
-            Finding::new(Tone::Warn, format!("Dismissed: {name} never accepted {what}"), text)
-                .with_remedy(retry, retry_label)
+            let text = html! { "Someone gave it up " (ago(chosen.finished_at?, ctx.now)) "." };
+            retryable(Finding::new(Tone::Warn, format!("Dismissed: {name} never accepted {what}"), text))
         }
-        (_, Some(DestinationState::Missing)) => {
-            let text = html! { p {
-                (what) " can't go anywhere. Put " (name) " back in the config under that name, or give it up with "
-                code { "tillhook retire " (name) } "."
-            } };
-            Finding::new(Tone::Bad, format!("Stuck: {name} is no longer in the config"), text)
+        (_, DestinationState::Missing) => {
+            let text =
+                format!("{what} waits. Put {name} back in the config, or give it up with `tillhook retire {name}`.");
+            Finding::new(Tone::Bad, format!("Stuck: {name} is no longer in the config"), with_code(&text))
         }
         (DeliveryState::Dead, state) => {
-            let text = html! {
-                p {
-                    "tillhook stopped after " (count(chosen.tries.into(), "attempt", "attempts"))
-                    ". Mend the cause in your app, then retry."
-                    @if state == Some(DestinationState::Paused) {
-                        " " (name) " is also paused, so resume it afterwards."
-                    }
-                }
-                (reply)
+            let title = match is_repeat {
+                true => format!("Failed: {name} didn't accept {what} again"),
+                false => format!("Stuck: {name} never accepted {what}"),
             };
-            Finding::new(Tone::Bad, format!("Stuck: {name} never accepted {what}"), text)
-                .with_remedy(retry, retry_label)
-        }
-        (_, Some(DestinationState::Paused)) => {
-            let waiting = destination.map_or(0, |it| it.deliveries.waiting);
-            let text = html! { p {
-                (what) " will go out once it is resumed. In all, " (count(waiting, "delivery is", "deliveries are"))
-                " waiting for that."
-            } };
-            Finding::new(Tone::Warn, format!("Held: {name} is paused"), text)
-                .with_remedy(Action::Resume(name.clone()), format!("Resume {name}"))
-        }
-        (_, Some(DestinationState::Outage)) => {
             let text = html! {
-                p {
-                    "The outage began " (ago(destination?.outage_since?, ctx.now))
-                    " (" (destination?.outage_cause.as_ref()?) "). Bring your app back. Nothing is lost: "
-                    (what) " will then go out unaided."
-                }
-                (reply)
+                "tillhook stopped after " (count(chosen.tries.into(), "attempt", "attempts"))
+                ". Mend the cause in your app, then retry."
+                @if state == DestinationState::Paused { " " (name) " is also paused, so resume it afterwards." }
             };
-            Finding::new(Tone::Bad, format!("Stuck: {name} is down"), text)
+            retryable(Finding::new(Tone::Bad, title, text))
+        }
+        (_, DestinationState::Paused) => {
+            let waiting = count(destination.deliveries.waiting, "delivery is", "deliveries are");
+            let text = format!("{what} will go out once it is resumed. In all, {waiting} waiting for that.");
+            let resume = ctx.button(&format!("Resume {name}"), "resume", &[("destination", name)]);
+            Finding::new(Tone::Warn, format!("Held: {name} is paused"), text).with_button(resume)
+        }
+        (_, DestinationState::Outage) => {
+            let text = html! {
+                "The outage began " (ago(destination.outage_since?, ctx.now)) " (" (destination.outage_cause.as_ref()?)
+                "). Bring your app back. Nothing is lost: " (what) " will then go out unaided."
+            };
+            Finding::new(Tone::Bad, format!("Stuck: {name} is down"), text).followed_by(last_reply(chosen, ctx))
         }
         _ if has_failed(chosen) => {
-            let text =
-                html! { p { "The next attempt is due " (ago(chosen.due_at?.max(ctx.now), ctx.now)) "." } (reply) };
-            Finding::new(Tone::Warn, format!("Failing: {name} hasn't accepted {what} yet"), text)
-                .with_remedy(retry, retry_label)
+            let text = html! { "The next attempt is due " (ago(chosen.due_at?.max(ctx.now), ctx.now)) "." };
+            retryable(Finding::new(Tone::Warn, format!("Failing: {name} hasn't accepted {what} yet"), text))
         }
-        _ => Finding::new(
-            Tone::Busy,
-            format!("On its way: {what} to {name}"),
-            html! { p { "It is queued or in flight." } },
-        ),
-    })
+        _ => Finding::new(Tone::Busy, format!("On its way: {what} to {name}"), "It is queued or in flight."),
+    };
+    Some(finding.followed_by(html! { @if is_repeat { p { "This is a repeat: " (name) " has accepted it before." } } }))
 }
 
 /// Whether a waiting delivery has failed since it was owed, or since a person retried it.
@@ -148,8 +115,8 @@ pub(super) fn takes(Destination { filter, .. }: &Destination, subject: &Subject)
     }
 }
 
-/// The action that sends an event or a fact to a destination, if it can be sent and isn't owed already.
-pub fn send_action(message: &Tracked, destination: &Destination) -> Option<Action> {
+/// The button that sends an event or a fact to a destination, if it can be sent and isn't owed already.
+pub fn send_button(ctx: &PageContext, label: &str, message: &Tracked, destination: &Destination) -> Option<Markup> {
     let subject = &message.entry.subject;
     let is_whole = match subject {
         Subject::Event(it) => it.has_body && it.applied && it.withheld.is_none_or(Withheld::can_be_replayed),
@@ -158,14 +125,14 @@ pub fn send_action(message: &Tracked, destination: &Destination) -> Option<Actio
     let mut deliveries = message.entry.deliveries.iter().map(|one| &one.delivery);
     let latest = deliveries.rfind(|one| one.destination == destination.name);
     let is_owed = latest.is_some_and(|one| matches!(one.state, DeliveryState::Waiting | DeliveryState::Dead));
-    (is_whole && !is_owed && takes(destination, subject)).then(|| {
-        Action::Send(Resend {
-            destination: destination.name.clone(),
-            source: subject.source().to_owned(),
-            id: subject.id().to_owned(),
-            after: latest.map_or(0, |one| one.id),
-        })
-    })
+    let after = latest.map_or(0, |one| one.id).to_string();
+    let fields = [
+        ("destination", destination.name.as_str()),
+        ("source", subject.source()),
+        ("id", subject.id()),
+        ("after", &after),
+    ];
+    (is_whole && !is_owed && takes(destination, subject)).then(|| ctx.button(label, "send", &fields))
 }
 
 /// Says that an event or a fact no longer holds, if so.
@@ -175,5 +142,5 @@ pub fn about_outdated(message: &Tracked) -> Option<Finding> {
         Outdated::NewerFact => "A newer fact has replaced it.",
         Outdated::FalseNotice(why) => &format!("It is no longer true: {why}."),
     };
-    Some(Finding::plain(Tone::Quiet, "Out of date", &format!("{why} An app that acts on it now may undo that.")))
+    Some(Finding::new(Tone::Quiet, "Out of date", format!("{why} An app that acts on it now may undo that.")))
 }

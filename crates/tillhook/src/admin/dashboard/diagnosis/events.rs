@@ -2,9 +2,8 @@
 
 use maud::html;
 
-use super::finding::Finding;
 use crate::{
-    admin::dashboard::show::{Tone, message_link, prose, with_code},
+    admin::dashboard::show::{Finding, Tone, message_link, prose, with_code},
     query::{Event, FlagCode, Subject, Withheld},
 };
 
@@ -19,15 +18,15 @@ pub fn about_events<'a>(subjects: impl IntoIterator<Item = &'a Subject>) -> Vec<
     let named = |event: &Event| html! { a href=(message_link(&event.source, &event.id)) { (event.kind) } };
     let mut findings = Vec::new();
     if let Some(event) = events.iter().rfind(|event| !event.applied) {
-        let text = html! { p {
+        let text = html! {
             (named(event)) " is stored, and nothing follows from it until the ledger takes it in. That normally \
-            takes a moment. If it lasts, look at the backlog and the alerts on the " a href="overview" { "overview" } "."
-        } };
+            takes a moment. If it lasts, look at the backlog and the alerts on the "
+            a href="overview" { "overview" } "."
+        };
         findings.push(Finding::new(Tone::Busy, "Waiting for the ledger", text));
     }
     if let Some((event, why)) = events.iter().rev().find_map(|event| Some((event, event.withheld?))) {
-        let text =
-            html! { p { (named(event)) " was stored and not passed on, because " (with_code(&why.to_string())) "." } };
+        let text = html! { (named(event)) " was stored and not passed on, because " (with_code(&why.to_string())) "." };
         let tone = match why {
             // It has a finding of its own if that matters.
             _ if why.can_be_replayed() => Tone::Quiet,
@@ -43,7 +42,7 @@ pub fn about_events<'a>(subjects: impl IntoIterator<Item = &'a Subject>) -> Vec<
     ] {
         let mut flags = events.iter().flat_map(|event| event.flags.iter().map(move |flag| (event, flag)));
         if let Some((event, flag)) = flags.rfind(|(_, flag)| flag.code == code) {
-            findings.push(Finding::new(tone, title, html! { p { (named(event)) ": " (prose(&flag.detail)) } }));
+            findings.push(Finding::new(tone, title, html! { (named(event)) ": " (prose(&flag.detail)) }));
         }
     }
     findings

@@ -6,7 +6,7 @@
 mod buyers;
 mod deliveries;
 mod events;
-mod finding;
+mod gather;
 mod purchase;
 mod reach;
 mod standing;
@@ -17,22 +17,54 @@ use std::{
 };
 
 pub use buyers::Buyer;
-pub use deliveries::{about_deliveries, about_outdated, send_action};
+pub use deliveries::{about_deliveries, about_outdated, send_button};
 pub use events::about_events;
-pub use finding::{Finding, Verdict};
-use maud::html;
+use maud::{Markup, html};
 pub use purchase::{Purchase, Subscribed, What};
-pub use standing::of_subscription;
+pub use standing::{IN_DOUBT, of_subscription};
 
-use super::{context::PageContext, error::PageError, show::Tone};
+use super::{
+    context::PageContext,
+    error::PageError,
+    show::{self, Finding, Tone, money, term},
+};
 use crate::{
     DeliveryState,
     query::{Subject, Timeline, TimelineEntry},
 };
 
+/// All that there is to say of one purchase.
+pub struct Verdict {
+    id: String,
+    /// Names the purchase.
+    subject: Markup,
+    /// Whether the search was for it.
+    pub is_named: bool,
+    pub findings: Vec<Finding>,
+}
+
+impl Verdict {
+    fn tone(&self) -> Tone {
+        self.findings.iter().map(|finding| finding.tone).max().unwrap_or(Tone::Quiet)
+    }
+
+    pub fn needs_attention(&self) -> bool {
+        self.tone() > Tone::Good
+    }
+
+    pub fn render(&self) -> Markup {
+        html! {
+            article class={ "verdict " (self.tone().class()) } data-of=(self.id) {
+                p.subject { (self.subject) }
+                @for finding in &self.findings { (finding) }
+            }
+        }
+    }
+}
+
 /// The people that a search found, each with their purchases, the one that was searched for first.
 pub async fn buyers(timeline: &Timeline, ctx: &PageContext) -> Result<Vec<Buyer>, PageError> {
-    Ok(buyers::group(purchase::gather(timeline, ctx).await?, timeline))
+    Ok(buyers::group(gather::purchases(timeline, ctx).await?, timeline, ctx))
 }
 
 /// A buyer's verdicts: what was searched for, then what needs attention, then the rest.
@@ -57,9 +89,24 @@ fn verdict(purchase: &Purchase, buyer: &Buyer, ctx: &PageContext) -> Verdict {
     }
     Verdict {
         id: purchase.id.clone(),
-        subject: purchase.label(ctx),
+        subject: label(purchase, ctx),
         is_named: purchase.relevance > purchase::Relevance::Nearby,
         findings: standing.finding.into_iter().chain(problems).collect(),
+    }
+}
+
+fn label(Purchase { scope, id, what, owner, .. }: &Purchase, ctx: &PageContext) -> Markup {
+    let (noun, amount) = match what {
+        What::Order(it, _) => ("Order", money::amount(it.amount, it.currency.as_deref())),
+        What::Subscription(_) => ("Subscription", None),
+        What::Invoice(it) => ("Invoice", money::amount(it.amount, it.currency.as_deref())),
+        What::Payment(_) => ("Payment", None),
+    };
+    html! {
+        b { (noun) @if let Some(number) = &owner.number { " " (term(number)) } } " " (term(id))
+        @if let Some(amount) = amount { " · " span.amount { (amount) } }
+        @if let Some(user) = &owner.user { " · for " (term(user)) }
+        " " (show::scope(scope, ctx.has_several_sources()))
     }
 }
 

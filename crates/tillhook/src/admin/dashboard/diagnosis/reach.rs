@@ -4,8 +4,7 @@ use maud::html;
 use tillhook_core::{fact::FACT_TYPES, ledger::Scope};
 
 use super::{
-    deliveries::{about_deliveries, last_reply, send_action, takes},
-    finding::Finding,
+    deliveries::{about_deliveries, last_reply, send_button, takes},
     purchase::{Purchase, What},
     standing::Standing,
 };
@@ -13,7 +12,7 @@ use crate::{
     DeliveryState, Destination, DestinationState, DestinationStatus, Takes,
     admin::dashboard::{
         context::PageContext,
-        show::{Tone, delivery_link},
+        show::{Finding, Tone, delivery_link},
     },
     engine::dashboard::{Outdated, Tracked},
     query::Delivery,
@@ -33,15 +32,19 @@ pub(super) fn problems(purchase: &Purchase, standing: &Standing, ctx: &PageConte
     let others =
         purchase.messages.iter().filter(|it| !is_news(it) && still_matters(it) && super::is_unfinished(&it.entry));
     let mut findings = about_deliveries(standing.news.iter().copied().chain(others), ctx);
-    if standing.is_held {
+    let mut subjects = standing.news.iter().map(|message| &message.entry.subject);
+    if purchase.holds_fact
+        && standing.needs.is_some()
+        && !subjects.any(|it| it.is_fact() && !it.kind().ends_with(".changed"))
+    {
         let text = "Its fact waits a moment for the rest of Stripe's events, so that it can say whose it is.";
-        findings.push(Finding::plain(Tone::Busy, "Waiting for the ledger", text));
+        findings.push(Finding::new(Tone::Busy, "Waiting for the ledger", text));
     }
     // An app that has had the fact doesn't miss the event behind it.
     let has_fact = accepted(standing).any(|(message, _)| message.entry.subject.is_fact());
     let missed = standing.news.iter().filter(|message| message.entry.subject.is_fact() || !has_fact);
     for destination in &ctx.settings.destinations {
-        findings.extend(missed.clone().find_map(|message| never_sent(message, destination)));
+        findings.extend(missed.clone().find_map(|message| never_sent(message, destination, ctx)));
     }
     if standing.needs.is_some() && !matches!(purchase.what, What::Payment(..)) {
         findings.extend(tables(&purchase.scope, ctx).filter_map(about_tables));
@@ -49,7 +52,7 @@ pub(super) fn problems(purchase: &Purchase, standing: &Standing, ctx: &PageConte
     findings
 }
 
-fn never_sent(message: &Tracked, destination: &Destination) -> Option<Finding> {
+fn never_sent(message: &Tracked, destination: &Destination, ctx: &PageContext) -> Option<Finding> {
     let name = &destination.name;
     let was_owed = message.entry.deliveries.iter().any(|one| one.delivery.destination == *name);
     if was_owed || !takes(destination, &message.entry.subject) {
@@ -57,13 +60,13 @@ fn never_sent(message: &Tracked, destination: &Destination) -> Option<Finding> {
     }
     let title = format!("Never sent: {} is older than {name}", message.entry.subject.kind());
     let text = "A destination gets only what is recorded once it takes that type, and this came before.";
-    Some(match send_action(message, destination) {
-        Some(action) => {
-            Finding::plain(Tone::Warn, title, &format!("{text} Send it if your app didn't hear of it in another way."))
-                .with_remedy(action, format!("Send to {name}"))
-        }
-        None => Finding::plain(Tone::Warn, title, &format!("{text} Its body is no longer kept.")),
-    })
+    let button = send_button(ctx, &format!("Send to {name}"), message, destination);
+    let advice = if button.is_some() {
+        "Send it if your app didn't hear of it in another way."
+    } else {
+        "Its body is no longer kept."
+    };
+    Some(Finding::new(Tone::Warn, title, format!("{text} {advice}")).with_button(button.unwrap_or_else(|| html! {})))
 }
 
 fn about_tables(status: &DestinationStatus) -> Option<Finding> {
@@ -74,7 +77,7 @@ fn about_tables(status: &DestinationStatus) -> Option<Finding> {
     }
     let is_stuck = status.state != DestinationState::Healthy || tables.refusal.is_some();
     let text =
-        html! { p { "Changes are waiting, and this may be one. The " a href="overview" { "overview" } " says more." } };
+        html! { "Changes are waiting, and this may be one. The " a href="overview" { "overview" } " says more." };
     Some(Finding::new(if is_stuck { Tone::Warn } else { Tone::Busy }, format!("The tables of {name} are behind"), text))
 }
 
@@ -92,7 +95,7 @@ pub(super) fn outcome(purchase: &Purchase, standing: &Standing, ctx: &PageContex
     }
     if let Some(status) = tables(&purchase.scope, ctx).next().filter(|_| is_fact) {
         let text = "No change is waiting. If nothing came of it, look at how your app reads them.";
-        return Some(Finding::plain(tone, format!("Written: the tables of {} have it", status.name), text));
+        return Some(Finding::new(tone, format!("Written: the tables of {} have it", status.name), text));
     }
     let Scope { source, account, .. } = &purchase.scope;
     let mut filters = ctx.settings.destinations.iter().map(|destination| &destination.filter);
@@ -116,28 +119,26 @@ fn untold(standing: &Standing, needed: &str, ctx: &PageContext) -> Finding {
             "No {needed} is stored as accepted. It may be from before tillhook took over, or its records may have been \
              deleted for their age."
         );
-        return Finding::plain(Tone::Quiet, "No record of a delivery", &text);
+        return Finding::new(Tone::Quiet, "No record of a delivery", text);
     }
     let event = subjects().find(|subject| !subject.is_fact() && subject.kind() != needed);
-    let text = html! { p {
+    let text = html! {
         "Add that type" @if let Some(event) = event { ", or the event " code { (event.kind()) } "," }
         " to a destination, and check its " code { "sources" } " and " code { "accounts" } ". You can then send it \
         from this page. An app that looks it up instead needs neither."
-    } };
+    };
     Finding::new(Tone::Warn, format!("Never sent: no destination takes {needed}"), text)
 }
 
 fn acceptance(tone: Tone, verdict: &str, delivery: &Delivery, ctx: &PageContext) -> Finding {
     let text = html! {
         @if tone == Tone::Good {
-            p {
-                "If nothing came of it, look in " (delivery.destination) ". "
-                a href=(delivery_link(delivery.id)) { "Open the delivery" } " to send it again."
-            }
+            "If nothing came of it, look in " (delivery.destination) ". "
+            a href=(delivery_link(delivery.id)) { "Open the delivery" } " to send it again."
         }
-        (last_reply(delivery, ctx))
     };
-    Finding::new(tone, format!("{verdict}: {} accepted {}", delivery.destination, delivery.kind), text)
+    let title = format!("{verdict}: {} accepted {}", delivery.destination, delivery.kind);
+    Finding::new(tone, title, text).followed_by(last_reply(delivery, ctx))
 }
 
 /// The deliveries of the news that were accepted, those of the best news first.

@@ -1,7 +1,7 @@
 //! What Stripe says of a purchase, and which events and facts tell the app so.
 
 use jiff::SignedDuration;
-use maud::html;
+use maud::{Render, html};
 use tillhook_core::{
     fact::{AccessStatus, InvoiceStatus, OrderStatus, SubscriptionStatus},
     ledger::{PastDue, PaymentDetails, PaymentProgress, Rules, SubscriptionDetails, user_object},
@@ -9,20 +9,21 @@ use tillhook_core::{
 
 use super::{
     buyers::Buyer,
-    finding::Finding,
-    purchase::{Ordered, Purchase, Subscribed, What},
+    purchase::{Purchase, Subscribed, What},
 };
 use crate::{
     admin::dashboard::{
         context::PageContext,
-        show::{Tone, money, term, words},
+        show::{Finding, Tone, money, term, with_code, words},
     },
     engine::dashboard::Tracked,
-    query::{Access, Invoice, Subject, Subscription},
+    query::{Access, Invoice, Order, Subject, Subscription},
 };
 
 /// The events of one purchase normally arrive within this time of each other.
 const ARRIVAL: SignedDuration = SignedDuration::from_mins(1);
+pub const IN_DOUBT: &str =
+    "The events leave its state in doubt, and the likeliest one is shown. With an API key, Stripe is asked.";
 
 #[derive(Default)]
 pub(super) struct Standing<'a> {
@@ -32,29 +33,33 @@ pub(super) struct Standing<'a> {
     pub news: Vec<&'a Tracked>,
     /// The type that an app must get to give the buyer what they paid for. `None` if they are owed nothing.
     pub needs: Option<&'static str>,
-    /// Whether the ledger is holding back that fact.
-    pub is_held: bool,
 }
 
 impl Standing<'_> {
-    fn owing_nothing(tone: Tone, title: &str, text: &str) -> Self {
-        Self { finding: Some(Finding::plain(tone, title, text)), ..Self::default() }
+    fn owing_nothing(tone: Tone, title: &str, text: impl Render) -> Self {
+        Self { finding: Some(Finding::new(tone, title, text)), ..Self::default() }
+    }
+
+    /// The buyer is still owed something only if a part of the money went back.
+    fn unless(self, returned: Option<Returned>) -> Self {
+        let Some(Returned { finding, is_partial }) = returned else { return self };
+        Self { finding: Some(finding), ..if is_partial { self } else { Self::default() } }
     }
 }
 
 pub(super) fn of<'a>(purchase: &'a Purchase, buyer: &Buyer, ctx: &PageContext) -> Standing<'a> {
     let mut standing = match &purchase.what {
-        What::Order(ordered) => order(purchase, ordered),
+        What::Order(it, payment) => order(purchase, it, payment),
         What::Subscription(subscribed) => subscription(purchase, subscribed, buyer, ctx),
-        What::Invoice { invoice, holds_fact } => self::invoice(purchase, invoice, *holds_fact),
-        What::Payment(payment, _) => stray_payment(purchase, payment, ctx),
+        What::Invoice(it) => invoice(purchase, it),
+        What::Payment(payment) => stray_payment(purchase, payment, ctx),
     };
     standing.news.retain(|message| !matches!(&message.entry.subject, Subject::Event(it) if it.withheld.is_some()));
     standing
 }
 
-fn order<'a>(purchase: &'a Purchase, Ordered { order, payment, user, completed_unpaid }: &Ordered) -> Standing<'a> {
-    let unpaid = |title, text| Standing::owing_nothing(Tone::Quiet, title, text);
+fn order<'a>(purchase: &'a Purchase, order: &Order, payment: &PaymentDetails) -> Standing<'a> {
+    let unpaid = |title, text: &str| Standing::owing_nothing(Tone::Quiet, title, text);
     match (&order.status, payment.progress) {
         (OrderStatus::Paid, _) => {}
         (OrderStatus::Expired, _) => {
@@ -73,7 +78,8 @@ fn order<'a>(purchase: &'a Purchase, Ordered { order, payment, user, completed_u
     }
 
     let session = order.session.as_deref().unwrap_or_default();
-    let was_pending = completed_unpaid.unwrap_or_else(|| !purchase.told("order.pending", &order.id).is_empty());
+    let was_pending =
+        purchase.completed_unpaid.unwrap_or_else(|| !purchase.told("order.pending", &order.id).is_empty());
     let mut events = purchase.told("checkout.session.async_payment_succeeded", session);
     if events.is_empty() && !was_pending {
         events = purchase.told("checkout.session.completed", session);
@@ -81,29 +87,19 @@ fn order<'a>(purchase: &'a Purchase, Ordered { order, payment, user, completed_u
     if events.is_empty() {
         events = purchase.told("payment_intent.succeeded", &order.id);
     }
-    let fact = purchase.told("order.paid", &order.id);
-    let is_held = fact.is_empty() && payment.holds_fact;
-    let state = user.as_ref().and_then(|user| user_changed(purchase, user));
-    let paid = Standing {
-        finding: None,
-        news: [fact, Vec::from_iter(state), events].concat(),
-        needs: Some("order.paid"),
-        is_held,
-    };
-    if let Some(returned) = returned(order.amount_refunded, order.amount, order.currency.as_deref(), order.disputed) {
-        return returned.instead_of(paid);
-    }
+    let news = [purchase.told("order.paid", &order.id), Vec::from_iter(user_changed(purchase)), events].concat();
     let finding = if payment.user.is_none() && !payment.terms.is_empty() {
         let text = "It bought a plan and names no user. Put the user's id in its metadata or its customer's, or grant \
                     the plan by hand.";
-        Some(Finding::plain(Tone::Warn, "Paid, but nobody gets its plan", text))
+        Some(Finding::new(Tone::Warn, "Paid, but nobody gets its plan", text))
     } else {
         order.uncertain.then(in_doubt)
     };
-    Standing { finding, ..paid }
+    let returned = returned(order.amount_refunded, order.amount, order.currency.as_deref(), order.disputed);
+    Standing { finding, news, needs: Some("order.paid") }.unless(returned)
 }
 
-fn invoice<'a>(purchase: &'a Purchase, invoice: &Invoice, holds_fact: bool) -> Standing<'a> {
+fn invoice<'a>(purchase: &'a Purchase, invoice: &Invoice) -> Standing<'a> {
     let unpaid = |title, text: &str| Standing::owing_nothing(Tone::Quiet, title, text);
     match &invoice.status {
         InvoiceStatus::Paid => {}
@@ -116,12 +112,7 @@ fn invoice<'a>(purchase: &'a Purchase, invoice: &Invoice, holds_fact: bool) -> S
         Some("subscription.adjusted") => "subscription.adjusted",
         _ => "subscription.paid",
     };
-    let is_held = holds_fact && !news.iter().any(|message| message.entry.subject.is_fact());
-    let paid = Standing { finding: None, news, needs: Some(needs), is_held };
-    match returned_of(invoice) {
-        Some(returned) => returned.instead_of(paid),
-        None => paid,
-    }
+    Standing { finding: None, news, needs: Some(needs) }.unless(returned_of(invoice))
 }
 
 /// The fact, and then the events, that say that an invoice is paid.
@@ -146,12 +137,6 @@ struct Returned {
     is_partial: bool,
 }
 
-impl Returned {
-    fn instead_of(self, paid: Standing<'_>) -> Standing<'_> {
-        Standing { finding: Some(self.finding), ..if self.is_partial { paid } else { Standing::default() } }
-    }
-}
-
 fn returned_of(invoice: &Invoice) -> Option<Returned> {
     returned(invoice.amount_refunded, invoice.amount_paid, invoice.currency.as_deref(), invoice.disputed)
 }
@@ -159,63 +144,61 @@ fn returned_of(invoice: &Invoice) -> Option<Returned> {
 fn returned(refunded: i64, paid: Option<i64>, currency: Option<&str>, is_disputed: bool) -> Option<Returned> {
     if is_disputed {
         let text = "It was paid, and the buyer's bank has a dispute or an inquiry that is open or lost.";
-        return Some(Returned { finding: Finding::plain(Tone::Warn, "Disputed", text), is_partial: false });
+        return Some(Returned { finding: Finding::new(Tone::Warn, "Disputed", text), is_partial: false });
     }
     let is_partial = paid.is_some_and(|paid| refunded < paid);
     let amount = money::amount(Some(refunded), currency).unwrap_or_else(|| "money".to_owned());
     let title = if is_partial { "Partly refunded" } else { "Refunded" };
-    let finding = Finding::plain(Tone::Quiet, title, &format!("It was paid, and {amount} went back."));
+    let finding = Finding::new(Tone::Quiet, title, format!("It was paid, and {amount} went back."));
     (refunded > 0).then_some(Returned { finding, is_partial })
 }
 
 fn in_doubt() -> Finding {
-    let text = "The events leave its state in doubt, and the likeliest one is shown. With an API key, Stripe is asked.";
-    Finding::plain(Tone::Warn, "In doubt", text)
+    Finding::new(Tone::Warn, "In doubt", IN_DOUBT)
 }
 
 fn subscription<'a>(purchase: &'a Purchase, it: &Subscribed, buyer: &Buyer, ctx: &PageContext) -> Standing<'a> {
     if it.state.is_none() && is_fresh(purchase, ctx) {
         return Standing::owing_nothing(Tone::Busy, "Waiting for Stripe", "The subscription's own events come next.");
     }
-    let mut news = Vec::from_iter(it.user.as_ref().and_then(|user| user_changed(purchase, user)));
-    news.extend(it.customer.as_ref().and_then(|access| present(purchase, "access.changed", &access.customer, access)));
+    let searched = buyer.user.as_ref().and_then(|user| user.reference.as_ref());
+    let owner = purchase.owner.user.as_ref();
+    if let Some(searched) = searched.filter(|searched| it.state.is_some() && owner != Some(*searched)) {
+        // Its news is the other user's, and says nothing of what this one's app was told.
+        let text = html! { "It belongs to " @match owner { Some(user) => (term(user)), None => "no user" } "." };
+        return Standing::owing_nothing(Tone::Quiet, &format!("Gives {searched} nothing"), text);
+    }
+    let mut news = Vec::from_iter(user_changed(purchase));
+    news.extend(it.customer_access.as_ref().and_then(|it| present(purchase, "access.changed", &it.customer, it)));
     let is_state = |message: &&Tracked| {
         let kind = message.entry.subject.kind();
         kind.starts_with("customer.subscription.") && !kind.ends_with(".trial_will_end")
     };
     news.extend(purchase.messages.iter().filter(is_state).min_by_key(|message| message.outdated.is_some()));
-    let searched = buyer.user.as_ref().and_then(|user| user.reference.as_ref());
-    if let Some(searched) = searched.filter(|searched| it.state.is_some() && purchase.user() != Some(*searched)) {
-        let text = html! { p {
-            "It belongs to " @match purchase.user() { Some(user) => (term(user)), None => "no user" } "."
-        } };
-        let finding = Finding::new(Tone::Quiet, format!("Gives {searched} nothing"), text);
-        return Standing { finding: Some(finding), news, ..Standing::default() };
-    }
     let finding = of_subscription(it, &ctx.settings.rules);
     if !it.grants() {
         return Standing { finding, news, ..Standing::default() };
     }
-    let paid = it.last_paid().map(|invoice| invoice_news(purchase, invoice)).unwrap_or_default();
-    let is_held = it.holds_fact && !paid.iter().any(|message| message.entry.subject.is_fact());
-    news.extend(paid);
+    news.extend(it.last_paid().into_iter().flat_map(|invoice| invoice_news(purchase, invoice)));
     news.sort_by_key(|message| !message.entry.subject.is_fact());
-    Standing { finding, news, needs: Some(if it.user.is_some() { "user.changed" } else { "access.changed" }), is_held }
+    Standing {
+        finding,
+        news,
+        needs: Some(if purchase.user_access.is_some() { "user.changed" } else { "access.changed" }),
+    }
 }
 
 /// Why a subscription gives no access, or what is amiss though it does. `None` if it is in good order.
 pub fn of_subscription(it: &Subscribed, rules: &Rules) -> Option<Finding> {
     let Some((subscription, details)) = &it.state else {
-        let text = html! { p {
-            "Its Checkout or its invoices came, and none of its own events. Let Stripe's endpoint send "
-            code { "customer.subscription.*" } ", and then fetch the missed events."
-        } };
-        return Some(Finding::new(Tone::Warn, "No access: the subscription never reached tillhook", text));
+        let text = "Its Checkout or its invoices came, and none of its own events. Let Stripe's endpoint send \
+                    `customer.subscription.*`, and then fetch the missed events.";
+        return Some(Finding::new(Tone::Warn, "No access: the subscription never reached tillhook", with_code(text)));
     };
     let open = it.invoices.iter().find(|invoice| invoice.status == InvoiceStatus::Open && invoice.attempt_count > 0);
     let unpaid = open.map(|invoice| html! { " " (term(&invoice.id)) ": " (collection(invoice)) });
     let overdue = |title: &str, text: &str| {
-        Finding::new(Tone::Warn, title, html! { p { (text) @if let Some(unpaid) = &unpaid { (unpaid) } } })
+        Finding::new(Tone::Warn, title, html! { (text) @if let Some(unpaid) = &unpaid { (unpaid) } })
     };
     let rule = match rules.past_due {
         PastDue::Keep => "access goes on for as long as Stripe keeps trying".to_owned(),
@@ -226,22 +209,21 @@ pub fn of_subscription(it: &Subscribed, rules: &Rules) -> Option<Finding> {
     Some(match (&details.status, it.grants()) {
         (AccessStatus::PastDue, true) => overdue("Overdue, and still has access", &rule),
         (AccessStatus::Paused, true) => {
-            Finding::plain(Tone::Quiet, "Paused, and still has access", "Collection is paused in Stripe.")
+            Finding::new(Tone::Quiet, "Paused, and still has access", "Collection is paused in Stripe.")
         }
         (_, true) if subscription.uncertain => in_doubt(),
         (_, true) => {
             let invoice = it.last_paid()?;
-            let Finding { tone, title, text, .. } = returned_of(invoice)?.finding;
-            let text = html! {
-                (text)
+            let mut finding = returned_of(invoice)?.finding;
+            finding.title += ", and still has access";
+            finding.followed_by(html! {
                 p { "That is its latest payment, " (term(&invoice.id)) ". To end the access, cancel it in Stripe." }
-            };
-            Finding::new(tone, format!("{title}, and still has access"), text)
+            })
         }
         (_, false) if details.grants => without_plan(subscription, rules),
         (AccessStatus::PastDue, false) => overdue("No access: suspended for a failed payment", &rule),
         (AccessStatus::Paused, false) => {
-            Finding::plain(Tone::Quiet, "No access: paused", "It is paused in Stripe, and this period wasn't paid for.")
+            Finding::new(Tone::Quiet, "No access: paused", "It is paused in Stripe, and this period wasn't paid for.")
         }
         (_, false) if subscription.status == SubscriptionStatus::Unpaid => {
             overdue("No access: unpaid", "Stripe has stopped trying to collect it.")
@@ -253,12 +235,12 @@ pub fn of_subscription(it: &Subscribed, rules: &Rules) -> Option<Finding> {
 fn without_plan(subscription: &Subscription, rules: &Rules) -> Finding {
     let mut items = subscription.items.iter();
     if items.any(|it| rules.plans.of(it.price.as_deref(), it.lookup_key.as_deref(), it.product.as_deref()).is_some()) {
-        return Finding::plain(Tone::Quiet, "Only the default plan", "Its price gives what everyone has.");
+        return Finding::new(Tone::Quiet, "Only the default plan", "Its price gives what everyone has.");
     }
-    let text = html! { p {
+    let text = html! {
         "It is in good standing. Add one of its prices to a plan:"
         @for price in subscription.items.iter().filter_map(|item| item.price.as_ref()) { " " code { (price) } }
-    } };
+    };
     Finding::new(Tone::Warn, "No access: its price is in no plan", text)
 }
 
@@ -284,10 +266,10 @@ fn inactive(subscription: &Subscription, details: &SubscriptionDetails) -> Findi
         }
         _ => {
             let text = "Stripe voided the invoice and left the subscription running, so the period wasn't paid for.";
-            return Finding::plain(Tone::Warn, "No access: a bank debit failed", text);
+            return Finding::new(Tone::Warn, "No access: a bank debit failed", text);
         }
     };
-    Finding::plain(Tone::Quiet, title, &text)
+    Finding::new(Tone::Quiet, title, text)
 }
 
 fn stray_payment<'a>(purchase: &'a Purchase, payment: &PaymentDetails, ctx: &PageContext) -> Standing<'a> {
@@ -298,14 +280,14 @@ fn stray_payment<'a>(purchase: &'a Purchase, payment: &PaymentDetails, ctx: &Pag
     let Purchase { scope, .. } = purchase;
     let mut filters = ctx.settings.destinations.iter().map(|destination| &destination.filter);
     if !filters.any(|it| it.covers(&scope.source, scope.account.as_deref()) && it.takes_fact("order.paid")) {
-        return Standing { finding: None, news, needs: Some("payment_intent.succeeded"), is_held: false };
+        return Standing { finding: None, news, needs: Some("payment_intent.succeeded") };
     }
     if is_fresh(purchase, ctx) {
         let text = "The payment has come, and its Checkout Session or its invoice should follow.";
         return Standing::owing_nothing(Tone::Busy, "Waiting for Stripe", text);
     }
     let keys = &ctx.settings.rules.order_reference_keys;
-    let text = html! { p {
+    let text = html! {
         "Stripe reported the payment, and no Checkout Session or invoice for it, so there is no fact. Let Stripe's \
         endpoint send " code { "checkout.session.completed" } " and " code { "invoice_payment.paid" } "."
         @if !keys.is_empty() {
@@ -313,19 +295,16 @@ fn stray_payment<'a>(purchase: &'a Purchase, payment: &PaymentDetails, ctx: &Pag
             @for (at, key) in keys.iter().enumerate() { @if at > 0 { " or " } code { (key) } }
             " in its metadata."
         }
-    } };
-    Standing {
-        finding: Some(Finding::new(Tone::Warn, "Paid, but not known as an order", text)),
-        news,
-        ..Standing::default()
-    }
+    };
+    Standing { news, ..Standing::owing_nothing(Tone::Warn, "Paid, but not known as an order", text) }
 }
 
 fn is_fresh(purchase: &Purchase, ctx: &PageContext) -> bool {
     purchase.messages.iter().any(|message| ctx.now.duration_since(message.entry.at) < ARRIVAL)
 }
 
-fn user_changed<'a>(purchase: &'a Purchase, user: &Access) -> Option<&'a Tracked> {
+fn user_changed(purchase: &Purchase) -> Option<&Tracked> {
+    let user = purchase.user_access.as_ref()?;
     present(purchase, "user.changed", &user_object(user.reference.as_ref()?), user)
 }
 

@@ -7,14 +7,15 @@ use super::list::{filters, select, table, tabs};
 use crate::{
     DeliveryState,
     admin::dashboard::{
-        actions::Action,
-        bulk::BulkAction,
+        actions::{dismiss_button, retry_button},
         context::PageContext,
-        diagnosis::{Finding, about_deliveries, about_outdated, send_action},
+        diagnosis::{about_deliveries, about_outdated, send_button},
         error::{PageError, PageResult},
         forms::{DeliveryId, Fields, FilterForm},
         layout::{NavItem, Refresh},
-        show::{self, Tone, ago, badge, delivery_link, excerpt, field, link, mask, message_link, term, when, words},
+        show::{
+            self, Finding, Tone, ago, badge, delivery_link, excerpt, field, link, mask, message_link, term, when, words,
+        },
     },
     query::{Attempt, Delivery, DeliveryHistory, Paging},
 };
@@ -45,8 +46,8 @@ pub async fn list(
     let dismissed = page.data.iter().filter(|one| one.state == DeliveryState::Dismissed);
     let taken_over = ctx.engine.taken_over(dismissed.map(|one| one.id).collect()).await?;
     let offers: &[_] = match filter.state.filter(|_| !page.data.is_empty() || page.next.is_some()) {
-        Some(DeliveryState::Dead) => &[(BulkAction::Retry, "Retry all…"), (BulkAction::Dismiss, "Dismiss all…")],
-        Some(DeliveryState::Waiting | DeliveryState::Dismissed) => &[(BulkAction::Retry, "Retry all…")],
+        Some(DeliveryState::Dead) => &[("retry", "Retry all…"), ("dismiss", "Dismiss all…")],
+        Some(DeliveryState::Waiting | DeliveryState::Dismissed) => &[("retry", "Retry all…")],
         _ => &[],
     };
     let nothing = html! {
@@ -61,8 +62,9 @@ pub async fn list(
             div.actions {
                 @for &(verb, label) in offers {
                     // It submits the filter as it is typed, even if that was never applied to the list.
-                    button.primary[verb == BulkAction::Retry] form="filters" formaction="bulk" name="verb"
-                        value=(verb.as_str()) { (label) }
+                    button.primary[verb == "retry"] form="filters" formaction="bulk" name="verb" value=(verb) {
+                        (label)
+                    }
                 }
             }
         }
@@ -95,9 +97,9 @@ fn buttons(delivery: &Delivery, ctx: &PageContext) -> Markup {
     let is_retired = ctx.destination(&delivery.destination).is_none();
     html! {
         @if matches!(delivery.state, DeliveryState::Dead | DeliveryState::Dismissed) && !is_retired {
-            (Action::retry([delivery]).button(ctx, "Retry", false))
+            (retry_button(ctx, "Retry", &[delivery]))
         }
-        @if delivery.state == DeliveryState::Dead { (Action::dismiss(delivery).button(ctx, "Dismiss", false)) }
+        @if delivery.state == DeliveryState::Dead { (dismiss_button(ctx, delivery)) }
     }
 }
 
@@ -162,41 +164,36 @@ pub async fn page(ctx: PageContext, Fields(DeliveryId { id }): Fields<DeliveryId
     let DeliveryHistory { delivery, history } =
         ctx.engine.delivery(id).await?.ok_or_else(|| PageError::unknown("delivery"))?;
     let Delivery { destination, source, message, .. } = &delivery;
-    let mut tracked = ctx.engine.track_messages(source, vec![message.clone()]).await?.pop();
-    if let Some(tracked) = &mut tracked {
-        tracked.entry.deliveries.retain(|one| one.delivery.destination == *destination);
+    let mut tracked = ctx.message(source, message).await?;
+    tracked.entry.deliveries.retain(|one| one.delivery.destination == *destination);
+    // It may have moved on between the two reads, and a page must show it in one state.
+    if let Some(same) = tracked.entry.deliveries.iter_mut().find(|one| one.delivery.id == id) {
+        same.delivery = delivery.clone();
     }
-    let tracked = tracked.as_ref();
-    let mut findings = Vec::from_iter(tracked.and_then(about_outdated));
-    let mut again = None;
-    if let Some(later) = tracked.and_then(|tracked| later(&delivery, &tracked.entry.deliveries)) {
-        let text = html! { p {
+    let later = later(&delivery, &tracked.entry.deliveries);
+    let sent_since = later.map(|later| {
+        let text = html! {
             a href=(delivery_link(later.id)) { "Delivery " (later.id) } " took over from this one, and is "
             (show::state(later.state.as_str())) "."
-        } };
-        findings.push(Finding::new(Tone::Quiet, "Sent again since", text));
-    } else {
-        let settings = ctx.settings.destinations.iter().find(|one| one.name == *destination);
-        again = tracked.zip(settings).and_then(|(tracked, settings)| send_action(tracked, settings));
-    }
-    findings.extend(about_deliveries(tracked, &ctx));
+        };
+        Finding::new(Tone::Quiet, "Sent again since", text)
+    });
+    let findings = about_outdated(&tracked).into_iter().chain(sent_since).chain(about_deliveries([&tracked], &ctx));
+    let settings = ctx.settings.destinations.iter().find(|one| one.name == *destination);
+    let button = match delivery.state {
+        DeliveryState::Dead | DeliveryState::Waiting => Some(dismiss_button(&ctx, &delivery)),
+        state if state == DeliveryState::Dismissed || later.is_some() => None,
+        _ => settings.and_then(|settings| send_button(&ctx, "Send again", &tracked, settings)),
+    };
     let content = html! {
         div.heading {
             h1 { (delivery.kind) span.quiet { " to " } (destination) " " (show::state(delivery.state.as_str())) }
             div.actions {
                 a.button href=(link("search", &[("q", message)])) { "Timeline" }
-                @match (delivery.state, again) {
-                    (DeliveryState::Dead | DeliveryState::Waiting, _) => {
-                        (Action::dismiss(&delivery).button(&ctx, "Dismiss", false))
-                    },
-                    (DeliveryState::Done | DeliveryState::Skipped, Some(again)) => {
-                        (again.button(&ctx, "Send again", false))
-                    },
-                    _ => {},
-                }
+                @if let Some(button) = button { (button) }
             }
         }
-        @for finding in &findings { (finding.render(&ctx)) }
+        @for finding in findings { (finding) }
         div.columns {
             section.stack {
                 h2 { "Attempts" }

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use serde::Deserialize;
 use tillhook_core::ledger::Scope;
 
-use super::list::{select, table, tabs};
+use super::list::{rows, select, table, tabs};
 use crate::{
     admin::dashboard::{
         context::PageContext,
@@ -15,7 +15,7 @@ use crate::{
         show::{self, Tone, badge, money, term, words},
     },
     engine::dashboard::DisputeGroup,
-    query::{Dispute, MessageFilter, Page, Paging},
+    query::{Dispute, MessageFilter, Paging},
 };
 
 const TABS: [(&str, &str); 3] = [("", "Need a response"), ("under_review", "Under review"), ("all", "All")];
@@ -67,11 +67,10 @@ pub async fn list(ctx: PageContext, Fields(form): Fields<DisputeForm>, Fields(pa
 pub async fn most_urgent(ctx: &PageContext) -> Result<Markup, PageError> {
     let paging = Paging { limit: Some(MOST_URGENT), cursor: None };
     let due = ctx.engine.all_disputes(DisputeGroup::NeedResponse, MessageFilter::default(), paging).await?;
-    let page = Page { next: None, ..due };
     Ok(html! {
-        @if !page.data.is_empty() {
+        @if !due.data.is_empty() {
             div.heading { h2 { "Disputes due next" } a href="disputes" { "All disputes" } }
-            (table(ctx, &page, &HEADINGS, html! {}, |one| row(one, ctx)))
+            (rows(&HEADINGS, &due.data, "", |one| row(one, ctx)))
         }
     })
 }
@@ -79,14 +78,10 @@ pub async fn most_urgent(ctx: &PageContext) -> Result<Markup, PageError> {
 fn row((scope, dispute): &(Scope, Dispute), ctx: &PageContext) -> Markup {
     let mut in_stripe = url::Url::parse("https://dashboard.stripe.com/").ok();
     if let Some(mut path) = in_stripe.as_mut().and_then(|url| url.path_segments_mut().ok()) {
-        path.clear().extend(
-            scope
-                .account
-                .as_deref()
-                .into_iter()
-                .chain((!scope.livemode).then_some("test"))
-                .chain(["disputes", &dispute.id]),
-        );
+        path.clear()
+            .extend(&scope.account)
+            .extend((!scope.livemode).then_some("test"))
+            .extend(["disputes", &dispute.id]);
     }
     html! {
         td.lead {

@@ -14,7 +14,7 @@ use crate::{
     DeliveryState, Engine,
     admin::dashboard::{
         context::PageContext,
-        diagnosis::{about_deliveries, about_events, about_outdated, send_action},
+        diagnosis::{about_deliveries, about_events, about_outdated, send_button},
         error::{PageError, PageResult},
         forms::{Fields, FilterForm, MessageId},
         layout::{NavItem, Refresh},
@@ -110,18 +110,17 @@ pub async fn message_page(
     let (section, noun) = if subject.is_fact() { (NavItem::Facts, "Fact") } else { (NavItem::Events, "Event") };
     let kind = subject.kind();
     let id = subject.id();
-    let message = ctx.engine.track_messages(subject.source(), vec![id.to_owned()]).await?.pop();
-    let message = message.ok_or_else(|| PageError::unknown("event or fact"))?;
+    let message = ctx.message(subject.source(), id).await?;
     let owed = &message.entry.deliveries;
     let mut findings = Vec::from_iter(about_outdated(&message));
     findings.extend(about_deliveries([&message], ctx));
     findings.extend(about_events([&subject]));
     let unowed =
         ctx.settings.destinations.iter().filter(|it| owed.iter().all(|one| one.delivery.destination != it.name));
-    let unowed = unowed.filter_map(|destination| Some((&destination.name, send_action(&message, destination)?)));
+    let buttons = unowed.filter_map(|to| send_button(ctx, &format!("Send to {}", to.name), &message, to));
     let content = html! {
         div.heading { h1 { (kind) } a.button href=(link("search", &[("q", id)])) { "Timeline" } }
-        @for finding in &findings { (finding.render(ctx)) }
+        @for finding in &findings { (finding) }
         div.columns.facts-first {
             section {
                 h2 { "Body" }
@@ -138,9 +137,7 @@ pub async fn message_page(
                 div.card {
                     (deliveries::lines(owed, ctx))
                     @if owed.is_empty() { p.quiet { "It was owed to no destination." } }
-                    div.actions {
-                        @for (name, action) in unowed { (action.button(ctx, &format!("Send to {name}"), false)) }
-                    }
+                    div.actions { @for button in buttons { (button) } }
                 }
             }
         }

@@ -7,6 +7,7 @@ use tillhook_core::fact::{Allowance, Metadata};
 use crate::{
     admin::dashboard::{
         context::PageContext,
+        diagnosis::IN_DOUBT,
         show::{self, Tone, badge, field, mask, money, term, words},
     },
     query::{Access, Dispute, FactRecord, Invoice, LedgerEntry, LedgerObject, Order, Refund, Subscription},
@@ -15,47 +16,49 @@ use crate::{
 /// Stripe allows an order a hundred lines, and a card has room for few.
 const LINES_SHOWN: usize = 5;
 
-struct Card<'a> {
-    title: &'static str,
-    id: &'a str,
-    status: &'a str,
-    amount: Option<String>,
-    uncertain: bool,
-    fields: Markup,
-}
-
 pub fn card(entry: &LedgerEntry, ctx: &PageContext) -> Markup {
-    let card = match &entry.object {
-        LedgerObject::Order(it) => order(it),
-        LedgerObject::Subscription(it) => subscription(it),
-        LedgerObject::Access(it) => access(it),
-        LedgerObject::Invoice(it) => invoice(it),
-        LedgerObject::Allowance(it) => allowance(it),
-        LedgerObject::Refund(it) => refund(it),
-        LedgerObject::Dispute(it) => dispute(it, ctx.now),
+    let priced = |minor: Option<i64>, currency: &Option<String>| money::amount(minor, currency.as_deref());
+    let (title, id, status, amount, fields) = match &entry.object {
+        LedgerObject::Order(it) => ("Order", &it.id, it.status.as_str(), priced(it.amount, &it.currency), order(it)),
+        LedgerObject::Subscription(it) => ("Subscription", &it.id, it.status.as_str(), None, subscription(it)),
+        LedgerObject::Access(it) => {
+            let id = it.reference.as_ref().filter(|_| it.customer.is_empty()).unwrap_or(&it.customer);
+            ("Access", id, it.status.as_str(), None, access(it))
+        }
+        LedgerObject::Invoice(it) => {
+            ("Invoice", &it.id, it.status.as_str(), priced(it.amount, &it.currency), invoice(it))
+        }
+        LedgerObject::Allowance(it) => ("Allowance", &it.id, activity(it), Some(credits(it)), allowance(it)),
+        LedgerObject::Refund(it) => {
+            let fields = payment([&it.reference, &it.order, &it.invoice, &it.charge]);
+            ("Refund", &it.id, it.status.as_str(), priced(it.amount, &it.currency), fields)
+        }
+        LedgerObject::Dispute(it) => {
+            ("Dispute", &it.id, it.status.as_str(), priced(it.amount, &it.currency), dispute(it, ctx.now))
+        }
+    };
+    let is_uncertain = match &entry.object {
+        LedgerObject::Order(it) => it.uncertain,
+        LedgerObject::Subscription(Subscription { uncertain, .. })
+        | LedgerObject::Access(Access { uncertain, .. })
+        | LedgerObject::Invoice(Invoice { uncertain, .. })
+        | LedgerObject::Refund(Refund { uncertain, .. })
+        | LedgerObject::Dispute(Dispute { uncertain, .. }) => *uncertain,
+        LedgerObject::Allowance(_) => false,
     };
     html! {
         article.card.object {
             div.heading {
-                h3 {
-                    (card.title) " " (show::state(card.status)) @if card.uncertain {
-                        " " (badge(Tone::Warn, "uncertain"))
-                    }
-                }
-                @if let Some(amount) = card.amount { strong.amount { (amount) } }
+                h3 { (title) " " (show::state(status)) @if is_uncertain { " " (badge(Tone::Warn, "uncertain")) } }
+                @if let Some(amount) = amount { strong.amount { (amount) } }
             }
             dl {
-                (field("Id", Some(term(card.id))))
-                (card.fields)
+                (field("Id", Some(term(id))))
+                (fields)
                 (field("Source", ctx.has_several_sources().then_some(&entry.source)))
                 (field("Account", entry.account.as_ref()))
             }
-            @if card.uncertain {
-                p.quiet {
-                    "The events leave its state in doubt, and this is the likeliest one. With an API key, Stripe is \
-                    asked."
-                }
-            }
+            @if is_uncertain { p.quiet { (IN_DOUBT) } }
         }
     }
 }
@@ -80,15 +83,16 @@ fn metadata(metadata: &Metadata) -> Markup {
     lines("Metadata", metadata.iter().map(|(key, value)| mask::secrets(&format!("{key}: {value}"))), usize::MAX)
 }
 
-fn quantity(count: Option<i64>, names: [&Option<String>; 2]) -> String {
+/// A count, and the first of the names that is known.
+pub fn quantity(count: Option<i64>, names: [&Option<String>; 2]) -> String {
     let name = names.into_iter().flatten().next().map_or("an item", String::as_str);
     count.map_or(name.to_owned(), |count| format!("{count} × {name}"))
 }
 
-fn order(it: &Order) -> Card<'_> {
+fn order(it: &Order) -> Markup {
     let amount = |minor| money::amount(minor, it.currency.as_deref());
     let items = it.line_items.as_deref().unwrap_or_default().iter();
-    let fields = html! {
+    html! {
         (linked("Reference", &it.reference))
         (linked("E-mail", &it.email))
         (linked("Customer", &it.customer))
@@ -98,20 +102,12 @@ fn order(it: &Order) -> Card<'_> {
         (field("Disputed", it.disputed.then_some("yes")))
         (lines("Items", items.map(|item| quantity(item.quantity, [&item.description, &item.price])), LINES_SHOWN))
         (metadata(&it.metadata))
-    };
-    Card {
-        title: "Order",
-        id: &it.id,
-        status: it.status.as_str(),
-        amount: amount(it.amount),
-        uncertain: it.uncertain,
-        fields,
     }
 }
 
-fn subscription(it: &Subscription) -> Card<'_> {
+fn subscription(it: &Subscription) -> Markup {
     let items = it.items.iter().map(|item| quantity(item.quantity, [&item.lookup_key, &item.price]));
-    let fields = html! {
+    html! {
         (linked("Reference", &it.reference))
         (field("Customer", Some(term(&it.customer))))
         (lines("Items", items, LINES_SHOWN))
@@ -121,106 +117,93 @@ fn subscription(it: &Subscription) -> Card<'_> {
         (dated("Ends", it.ends_at))
         (field("Canceled for", it.cancel_reason.as_ref().map(|reason| reason.replace('_', " "))))
         (metadata(&it.metadata))
-    };
-    Card {
-        title: "Subscription",
-        id: &it.id,
-        status: it.status.as_str(),
-        amount: None,
-        uncertain: it.uncertain,
-        fields,
     }
 }
 
-fn access(it: &Access) -> Card<'_> {
-    let items = it.items.iter().map(|item| quantity(item.quantity, [&item.lookup_key, &item.price]));
-    let fields = html! {
+fn access(it: &Access) -> Markup {
+    html! {
         (linked("Reference", &it.reference))
         (field("Granted", Some(if it.active { "yes" } else { "no" })))
-        (field("Plan", it.plan.as_ref()))
-        @if it.plans.len() > 1 { (lines("Plans", it.plans.iter().cloned(), LINES_SHOWN)) }
-        (lines("Limits", it.limits.iter().map(|(name, limit)| format!("{name}: {limit}")), usize::MAX))
-        (field("Credits", Some(it.credits).filter(|&credits| credits > 0)))
         @if it.customers.len() > 1 { (lines("Customers", it.customers.iter().cloned(), LINES_SHOWN)) }
         (lines("Products", it.products.iter().cloned(), LINES_SHOWN))
-        (lines("Items", items, LINES_SHOWN))
-        (lines("Features", it.features.iter().cloned(), LINES_SHOWN))
-        (dated("Trial ends", it.trial_ends_at))
-        (dated("Renews", it.renews_at))
-        (dated("Ends", it.ends_at))
-    };
-    Card {
-        title: "Access",
-        id: it.reference.as_ref().filter(|_| it.customer.is_empty()).unwrap_or(&it.customer),
-        status: it.status.as_str(),
-        amount: None,
-        uncertain: it.uncertain,
-        fields,
+        (entitlements(it, None))
     }
 }
 
-fn invoice(it: &Invoice) -> Card<'_> {
-    let period =
-        it.period_start.zip(it.period_end).map(|(start, end)| format!("{} to {}", words::day(start), words::day(end)));
+/// What someone may use, and for how long.
+pub fn entitlements(it: &Access, since: Option<Timestamp>) -> Markup {
+    let list = |name: &str, values: &[String]| field(name, Some(values.join(", ")).filter(|text| !text.is_empty()));
+    let seats = it.items.iter().map(|item| quantity(item.quantity, [&item.lookup_key, &item.price]));
+    html! {
+        (list("Plans", &it.plans))
+        (lines("Seats", seats, usize::MAX))
+        (list("Features", &it.features))
+        (lines("Limits", it.limits.iter().map(|(name, limit)| format!("{name}: {limit}")), usize::MAX))
+        (field("Credits", it.plan.as_ref().map(|_| words::number(it.credits.unsigned_abs()))))
+        (dated("Since", since))
+        (dated("Trial ends", it.trial_ends_at))
+        (dated("Renews", it.renews_at))
+        (field("Until", it.ends_at.map(words::moment).or_else(|| it.active.then(|| "no end is set".to_owned()))))
+    }
+}
+
+pub fn period(start: Option<Timestamp>, end: Option<Timestamp>) -> Option<String> {
+    let start = words::day(start?);
+    Some(end.map_or(format!("from {start}"), |end| format!("{start} to {}", words::day(end))))
+}
+
+pub fn credits(it: &Allowance) -> String {
+    words::count(it.credits.unsigned_abs(), "credit", "credits")
+}
+
+pub fn activity(it: &Allowance) -> &'static str {
+    if it.active { "active" } else { "inactive" }
+}
+
+fn invoice(it: &Invoice) -> Markup {
     let amount = |minor| money::amount(minor, it.currency.as_deref());
     let items = it.lines.iter().map(|line| {
         let what = quantity(line.quantity, [&line.price, &line.product]);
         let prorated = if line.proration { ", prorated" } else { "" };
         format!("{what}{prorated} {}", amount(line.amount).unwrap_or_default())
     });
-    let fields = html! {
+    html! {
         (linked("Reference", &it.reference))
         (linked("E-mail", &it.email))
         (linked("Subscription", &it.subscription))
         (field("Reason", it.billing_reason.as_ref()))
-        (field("Period", period))
+        (field("Period", period(it.period_start, it.period_end)))
         (lines("Lines", items, LINES_SHOWN))
         (field("Refunded", amount(Some(it.amount_refunded).filter(|&refunded| refunded > 0))))
         (field("Disputed", it.disputed.then_some("yes")))
         (field("Tries", Some(it.attempt_count).filter(|&tries| tries > 1)))
         (dated("Next try", it.next_attempt_at))
         (metadata(&it.metadata))
-    };
-    let amount = amount(it.amount);
-    Card { title: "Invoice", id: &it.id, status: it.status.as_str(), amount, uncertain: it.uncertain, fields }
+    }
 }
 
-fn allowance(it: &Allowance) -> Card<'_> {
-    let fields = html! {
+fn allowance(it: &Allowance) -> Markup {
+    html! {
         (linked("Reference", &it.reference))
         (field("Plan", Some(&it.plan)))
         (dated("Begins", it.period_start))
         (dated("Ends", it.period_end))
         (linked("Subscription", &it.subscription))
         (linked("Order", &it.order))
-    };
-    let status = if it.active { "active" } else { "inactive" };
-    let amount = Some(words::count(it.credits.unsigned_abs(), "credit", "credits"));
-    Card { title: "Allowance", id: &it.id, status, amount, uncertain: false, fields }
+    }
 }
 
-fn refund(it: &Refund) -> Card<'_> {
-    let fields = html! {
-        (linked("Reference", &it.reference))
-        (linked("Order", &it.order))
-        (linked("Invoice", &it.invoice))
-        (linked("Charge", &it.charge))
-    };
-    let amount = money::amount(it.amount, it.currency.as_deref());
-    Card { title: "Refund", id: &it.id, status: it.status.as_str(), amount, uncertain: it.uncertain, fields }
+/// What a refund or a dispute is of.
+fn payment(ids: [&Option<String>; 4]) -> Markup {
+    html! { @for (name, id) in ["Reference", "Order", "Invoice", "Charge"].into_iter().zip(ids) { (linked(name, id)) } }
 }
 
-fn dispute(it: &Dispute, now: Timestamp) -> Card<'_> {
-    let fields = html! {
+fn dispute(it: &Dispute, now: Timestamp) -> Markup {
+    html! {
         (field("Reason", it.reason.as_ref().map(|reason| reason.replace('_', " "))))
         (field("Respond by", it.due_by.filter(|_| it.status.needs_response()).map(|at| show::when(at, now))))
-        (linked("Reference", &it.reference))
-        (linked("Order", &it.order))
-        (linked("Invoice", &it.invoice))
-        (linked("Charge", &it.charge))
-    };
-    let amount = money::amount(it.amount, it.currency.as_deref());
-    Card { title: "Dispute", id: &it.id, status: it.status.as_str(), amount, uncertain: it.uncertain, fields }
+        (payment([&it.reference, &it.order, &it.invoice, &it.charge]))
+    }
 }
 
 /// What a fact says that its type doesn't.

@@ -9,13 +9,10 @@ use super::{disputes, list::tabs};
 use crate::{
     Alert, AlertKind, DestinationState, DestinationStatus, Point, Status, Takes, Target,
     admin::dashboard::{
-        actions::Action,
-        bulk::{self, BulkAction},
         context::PageContext,
-        diagnosis::Finding,
         error::PageResult,
         layout::{NavItem, Refresh},
-        show::{self, Tone, ago, chart::Chart, link, words},
+        show::{self, Finding, Tone, ago, chart::Chart, link, with_code, words},
     },
     engine::dashboard::{Activity, RejectionState},
 };
@@ -35,9 +32,11 @@ pub async fn page(ctx: PageContext) -> PageResult {
     let content = match &ctx.status {
         Ok(status) => html! {
             @let concerns = concerns(status, &destinations, &ctx);
-            div.heading { h1 { "Overview" } (summary(status, concerns.is_empty(), &ctx)) }
+            @let are_healthy = destinations.iter().all(|(one, activity)| state_name(one, activity) == "healthy");
+            @let is_well = are_healthy && concerns.is_empty() && status.alerts.is_empty();
+            div.heading { h1 { "Overview" } (summary(status, is_well, &ctx)) }
             @for alert in &status.alerts { (self::alert(alert, &ctx)) }
-            @for concern in &concerns { (concern.render(&ctx)) }
+            @for concern in &concerns { (concern) }
             @if status.events == 0 { (first_steps(&ctx)) }
             @if !destinations.is_empty() {
                 h2 { "Destinations" }
@@ -48,10 +47,8 @@ pub async fn page(ctx: PageContext) -> PageResult {
         },
         Err(error) => html! {
             div.heading { h1 { "Overview" } }
-            section.finding.bad { div {
-                h2 { "The database is not answering" }
-                p { (words::sentence(&error.to_string())) " Stripe is told to try again, and work resumes by itself." }
-            } }
+            @let text = format!("{error}. Stripe is told to try again, and work resumes by itself.");
+            (Finding::new(Tone::Bad, "The database is not answering", words::capital(&text)))
             (graphs(&ctx))
         },
     };
@@ -71,37 +68,36 @@ fn concerns(status: &Status, destinations: &[(&DestinationStatus, Activity)], ct
     if let Some(latest) =
         ongoing.find(|it| !has_alert(AlertKind::SignaturesFailing, it.source.as_deref().unwrap_or_default()))
     {
-        let text = html! { p { (show::prose(&latest.detail)) " " a href="rejections" { "See the rejections" } "." } };
-        concerns.push(Finding::new(Tone::Warn, "Events are being rejected", text));
+        let finding = Finding::new(Tone::Warn, "Events are being rejected", show::prose(&latest.detail));
+        concerns.push(finding.with_link("See the rejections", "rejections"));
     }
     if ctx.settings.destinations.is_empty() {
-        let text = html! { p {
-            "Add " code { "--forward URL" } " for Stripe's events, or " code { "--facts URL" }
-            " for facts such as order.paid."
-        } };
+        let text = with_code("Add `--forward URL` for Stripe's events, or `--facts URL` for facts such as order.paid.");
         concerns.push(Finding::new(Tone::Warn, "There is no destination, so your app is told nothing", text));
     }
-    for (DestinationStatus { name, state, deliveries, .. }, activity) in destinations {
+    for (one, activity) in destinations {
+        let DestinationStatus { name, state, deliveries, .. } = one;
         let waiting = words::count(deliveries.waiting, "delivery waits", "deliveries wait");
         if *state == DestinationState::Paused {
             let text = format!("Your app hears nothing new until it is resumed. {waiting}.");
-            concerns.push(Finding::plain(Tone::Warn, format!("{name} is {}", state_name(*state, activity)), &text));
+            concerns.push(Finding::new(Tone::Warn, format!("{name} is {}", state_name(one, activity)), text));
         } else if let Some(since) = activity.failing_since
             && !has_alert(AlertKind::FailingDeliveries, name)
             && !has_alert(AlertKind::Outage, name)
         {
             let list = link("deliveries", &[("state", "waiting"), ("destination", name)]);
-            let text = html! { p {
-                "The oldest first failed " (ago(since, ctx.now)) ". " a href=(list) { "See what waits" } "."
-            } };
-            concerns.push(Finding::new(Tone::Warn, format!("Deliveries to {name} are failing"), text));
+            let text = html! { "The oldest first failed " (ago(since, ctx.now)) "." };
+            let finding = Finding::new(Tone::Warn, format!("Deliveries to {name} are failing"), text);
+            concerns.push(finding.with_link("See what waits", &list));
         }
     }
     concerns
 }
 
-fn state_name(state: DestinationState, activity: &Activity) -> &'static str {
-    match state {
+fn state_name(status: &DestinationStatus, activity: &Activity) -> &'static str {
+    let is_refused = status.tables.as_ref().is_some_and(|tables| tables.refusal.is_some());
+    match status.state {
+        DestinationState::Healthy if status.deliveries.dead > 0 || is_refused => "stuck",
         DestinationState::Healthy if activity.failing_since.is_some() => "failing",
         DestinationState::Healthy => "healthy",
         DestinationState::Paused if activity.is_pausing => "pausing",
@@ -111,14 +107,7 @@ fn state_name(state: DestinationState, activity: &Activity) -> &'static str {
     }
 }
 
-fn summary(status: &Status, has_no_concern: bool, ctx: &PageContext) -> Markup {
-    let flows = |one: &DestinationStatus| {
-        one.state == DestinationState::Healthy && one.tables.as_ref().is_none_or(|tables| tables.refusal.is_none())
-    };
-    let is_well = has_no_concern
-        && status.alerts.is_empty()
-        && status.deliveries.dead == 0
-        && status.destinations.iter().all(flows);
+fn summary(status: &Status, is_well: bool, ctx: &PageContext) -> Markup {
     html! {
         @if let Some(at) = status.last_event_at {
             p.quiet {
@@ -133,7 +122,7 @@ fn summary(status: &Status, has_no_concern: bool, ctx: &PageContext) -> Markup {
     }
 }
 
-fn alert(alert: &Alert, ctx: &PageContext) -> Markup {
+fn alert(alert: &Alert, ctx: &PageContext) -> Finding {
     let deliveries = |state| link("deliveries", &[("state", state), ("destination", &alert.subject)]);
     let flagged = || Some((link("events", &[("only", "flagged"), ("source", &alert.subject)]), "See the events"));
     let (tone, next) = match alert.kind {
@@ -146,19 +135,11 @@ fn alert(alert: &Alert, ctx: &PageContext) -> Markup {
         AlertKind::UnusableEvent | AlertKind::OtherRelease | AlertKind::AccountNotTaken => (Tone::Warn, flagged()),
         _ => (Tone::Warn, None),
     };
-    html! {
-        section class={ "finding " (tone.class()) } {
-            div {
-                h2 {
-                    (words::capital(&alert.kind.as_str().replace('_', " ")))
-                    @if !alert.subject.is_empty() { ": " (alert.subject) }
-                    " " span.quiet { "began " (ago(alert.since, ctx.now)) }
-                }
-                p { (show::prose(&alert.text)) }
-            }
-            @if let Some((page, label)) = next { a.button href=(page) { (label) } }
-        }
-    }
+    let kind = words::capital(&alert.kind.as_str().replace('_', " "));
+    let title = if alert.subject.is_empty() { kind } else { format!("{kind}: {}", alert.subject) };
+    let text = html! { (show::prose(&alert.text)) " " span.quiet { "It began " (ago(alert.since, ctx.now)) "." } };
+    let link = html! { @if let Some((page, label)) = next { a.button href=(page) { (label) } } };
+    Finding::new(tone, title, text).with_button(link)
 }
 
 fn first_steps(ctx: &PageContext) -> Markup {
@@ -202,11 +183,13 @@ fn destination(status: &DestinationStatus, activity: &Activity, ctx: &PageContex
     let counts = status.deliveries;
     let states =
         [("waiting", counts.waiting), ("dead", counts.dead), ("done", counts.done), ("skipped", counts.skipped)];
+    let button = |label: &str, action: &str| ctx.button(label, action, &[("destination", name)]);
+    let retry_all = link("bulk", &[("verb", "retry"), ("state", "dead"), ("destination", name)]);
     let its = |state| [("state", state), ("destination", name)];
     let settings = ctx.settings.destinations.iter().find(|destination| destination.name == name);
     html! {
         section.card.destination {
-            div.heading { h3 { (name) } (show::state(state_name(status.state, activity))) }
+            div.heading { h3 { (name) } (show::state(state_name(status, activity))) }
             p.quiet {
                 @if let Some(settings) = settings {
                     @match settings.filter.takes {
@@ -244,16 +227,12 @@ fn destination(status: &DestinationStatus, activity: &Activity, ctx: &PageContex
                 p.note.bad { "Went down " (ago(since, ctx.now)) ": " (cause) }
             }
             div.actions {
-                @if counts.dead > 0 {
-                    a.button.primary href=(bulk::confirm_link(BulkAction::Retry, &its("dead"))) { "Retry the dead…" }
-                }
-                @if status.tables.is_some() && settings.is_some() {
-                    (Action::Refill(name.to_owned()).button(ctx, "Fill again", false))
-                }
+                @if counts.dead > 0 { a.button.primary href=(retry_all) { "Retry the dead…" } }
+                @if status.tables.is_some() && settings.is_some() { (button("Fill again", "refill")) }
                 @match status.state {
-                    DestinationState::Paused => (Action::Resume(name.to_owned()).button(ctx, "Resume", true)),
+                    DestinationState::Paused => (button("Resume", "resume")),
                     DestinationState::Missing => {},
-                    _ => (Action::Pause(name.to_owned()).button(ctx, "Pause", false)),
+                    _ => (button("Pause", "pause")),
                 }
             }
         }
@@ -294,7 +273,7 @@ fn graphs(ctx: &PageContext) -> Markup {
     let accepted = words::number(total(|point| point.delivered));
     let charts = [
         counted("Events", Tone::Busy, format!("stored, {duplicates} dropped"), |point| point.events as f64),
-        counted("Rejections", Tone::Bad, "requests refused".to_owned(), |point| point.rejections as f64),
+        counted("Rejections", Tone::Bad, "refused".to_owned(), |point| point.rejections as f64),
         timed("Time to answer Stripe", |point| point.answer_ms),
         counted("Retries", Tone::Warn, format!("failed attempts, {accepted} accepted"), |point| point.retries as f64),
         Chart {

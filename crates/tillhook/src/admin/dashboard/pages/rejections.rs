@@ -2,36 +2,31 @@
 
 use maud::html;
 
-use super::list::table;
+use super::list::rows;
 use crate::{
     AlertKind,
     admin::dashboard::{
         context::PageContext,
-        diagnosis::Finding,
         error::PageResult,
         layout::{NavItem, Refresh},
-        show::{Tone, ago, badge, prose, words},
-        sync_panel::SyncPanel,
+        show::{Finding, Tone, ago, badge, prose, words},
+        sync_panel,
     },
     engine::dashboard::{RejectionGroup, RejectionState},
-    query::Page,
 };
 
 pub async fn list(ctx: PageContext) -> PageResult {
-    let page = Page { data: ctx.engine.rejection_groups(), next: None };
+    let groups = ctx.engine.rejection_groups();
     let alerts = ctx.status.iter().flat_map(|status| &status.alerts);
     // An alert is in the database, so it outlasts the restart that a new secret needs.
     let alerts = alerts.filter(|alert| alert.kind == AlertKind::SignaturesFailing).map(|alert| {
-        let text = html! {
-            p { (prose(&alert.text)) }
+        let end = html! {
             p { "The last sign of it was " (ago(alert.last_seen, ctx.now)) ". It is over when an event is accepted." }
         };
-        Finding::new(Tone::Bad, format!("Events were rejected at {}", alert.subject), text)
+        Finding::new(Tone::Bad, format!("Events were rejected at {}", alert.subject), prose(&alert.text))
+            .followed_by(end)
     });
-    let nothing = html! {
-        h2 { "This instance has rejected nothing since it started" }
-        p { "A request with a wrong signature, or one that is no event, would be listed here with its cause." }
-    };
+    let nothing = "This instance has rejected no request since it started.";
     let row = |RejectionGroup { latest, first_at, count, state }: &RejectionGroup| {
         let tone = if *state == RejectionState::Ongoing { Tone::Bad } else { Tone::Quiet };
         html! {
@@ -50,17 +45,17 @@ pub async fn list(ctx: PageContext) -> PageResult {
             td { (ago(latest.at, ctx.now)) @if *count > 1 { span.detail { "first " (ago(*first_at, ctx.now)) } } }
         }
     };
-    let sync_panel = SyncPanel::read(&ctx).await?;
+    let sync_panel = if ctx.status.is_ok() { Some(sync_panel::read(&ctx).await?) } else { None };
     let content = html! {
         div.heading { h1 { "Rejections" } }
         p.intro {
             "The requests that this instance has refused. Nothing of them is stored. In live mode Stripe tries \
             again for three days, so mend the cause before then."
         }
-        @for alert in alerts { (alert.render(&ctx)) }
-        (table(&ctx, &page, &["Cause", "What to do", "Source", "Latest"], nothing, row))
-        @if ctx.status.is_ok() { (sync_panel.render(&ctx)) }
+        @for alert in alerts { (alert) }
+        (rows(&["Cause", "What to do", "Source", "Latest"], &groups, nothing, row))
+        @if let Some(panel) = &sync_panel { (panel.markup) }
     };
-    let refresh = if sync_panel.is_running() { Refresh::Quickly } else { Refresh::Slowly };
+    let refresh = if sync_panel.is_some_and(|panel| panel.is_running) { Refresh::Quickly } else { Refresh::Slowly };
     ctx.page(NavItem::Rejections, "Rejections", refresh, content)
 }

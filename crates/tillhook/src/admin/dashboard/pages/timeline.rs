@@ -8,14 +8,14 @@ use crate::{
     DeliveryState, Rejection,
     admin::dashboard::{
         context::PageContext,
-        diagnosis::{self, Buyer, Finding, Verdict},
+        diagnosis::{self, Buyer, Verdict},
         error::{PageError, PageResult},
         forms::Fields,
         layout::{NavItem, Refresh},
-        show::{self, Tone, badge, link, message_link, term, words},
-        sync_panel::SyncPanel,
+        show::{self, Finding, Tone, badge, link, message_link, term, words},
+        sync_panel,
     },
-    query::{LedgerEntry, LedgerObject, Scope, Subject, Timeline, TimelineEntry},
+    query::{LedgerEntry, LedgerObject, Subject, Timeline, TimelineEntry},
 };
 
 /// Past this many verdicts, those that need no attention are folded away.
@@ -43,22 +43,18 @@ pub async fn page(ctx: PageContext, query: Result<Fields<SearchForm>, PageError>
     // A client secret, as in a return URL, begins with the id of its object.
     let query = if show::mask::by_shape(&q) == q { &q } else { q.split("_secret_").next().unwrap_or_default() };
     // Read first, so that a sync that ends during the search still has the page updated.
-    let sync_panel = SyncPanel::read(&ctx).await?;
+    let sync_panel = sync_panel::read(&ctx).await?;
     let timeline = ctx.engine.search(source.as_deref(), query).await?;
     if timeline.entries.is_empty() && timeline.objects.is_empty() {
-        let content = html! { (nothing_found(query, &ctx)) (sync_panel.render(&ctx)) };
-        return ctx.page(
-            NavItem::Search,
-            query,
-            Refresh::while_waiting(sync_panel.is_running() || is_applying),
-            content,
-        );
+        let content = html! { (nothing_found(query, &ctx)) (sync_panel.markup) };
+        let refresh = Refresh::while_waiting(sync_panel.is_running || is_applying);
+        return ctx.page(NavItem::Search, query, refresh, content);
     }
     let buyers = diagnosis::buyers(&timeline, &ctx).await?;
     let leftovers = diagnosis::leftovers(&timeline, &buyers, &ctx).await?;
     let mut verdicts: Vec<_> = buyers.iter().map(|buyer| diagnosis::verdicts(buyer, &ctx)).collect();
     let mut deliveries = timeline.entries.iter().flat_map(|entry| &entry.deliveries);
-    let is_moving = sync_panel.is_running()
+    let is_moving = sync_panel.is_running
         || deliveries.any(|one| one.delivery.state == DeliveryState::Waiting)
         || verdicts.iter().flatten().chain(&leftovers).flat_map(|it| &it.findings).any(|it| it.tone == Tone::Busy);
     let content = html! {
@@ -66,12 +62,12 @@ pub async fn page(ctx: PageContext, query: Result<Fields<SearchForm>, PageError>
         @if buyers.len() > 1 {
             p.note.warn { "This leads to " (buyers.len()) " different buyers. Choose one to see their timeline." }
             @for (buyer, verdicts) in buyers.iter().zip(verdicts) {
-                (buyer_heading(buyer, &ctx)) (about_buyer(Some(buyer), verdicts, &ctx))
+                (buyer_heading(buyer, &ctx)) (about_buyer(Some(buyer), verdicts))
             }
-            @if let Some(leftovers) = leftovers { h2 { "Of any of them" } (leftovers.render(&ctx)) }
+            @if let Some(leftovers) = leftovers { h2 { "Of any of them" } (leftovers.render()) }
         } @else {
-            (about_buyer(buyers.first(), with_leftovers(verdicts.pop().unwrap_or_default(), leftovers), &ctx))
-            (details(&timeline, buyers.first(), &sync_panel, &ctx))
+            (about_buyer(buyers.first(), with_leftovers(verdicts.pop().unwrap_or_default(), leftovers)))
+            (details(&timeline, buyers.first(), &sync_panel.markup, &ctx))
         }
     };
     ctx.page(NavItem::Search, query, Refresh::while_waiting(is_moving), content)
@@ -87,47 +83,43 @@ fn with_leftovers(mut verdicts: Vec<Verdict>, leftovers: Option<Verdict>) -> Vec
 
 fn buyer_heading(buyer: &Buyer, ctx: &PageContext) -> Markup {
     let first = buyer.purchases.first();
-    let id = first.map(|purchase| purchase.customer().unwrap_or(&purchase.id));
-    let name = buyer.purchases.iter().find_map(|purchase| purchase.email()).or(id);
+    let id = first.map(|purchase| purchase.owner.customer.as_ref().unwrap_or(&purchase.id));
+    let name = buyer.purchases.iter().find_map(|purchase| purchase.owner.email.as_ref()).or(id);
     html! {
         div.heading {
-            h2 {
-                (name.map_or("A user", String::as_str)) " "
-                (show::scope(&ctx.scope(&buyer.source, buyer.account.as_deref()), ctx.has_several_sources()))
-            }
+            h2 { (name.map_or("A user", String::as_str)) " " (show::scope(&buyer.scope, ctx.has_several_sources())) }
             @if let Some(id) = id {
-                a href=(link("search", &[("q", id), ("source", &buyer.source)])) { "Their timeline" }
+                a href=(link("search", &[("q", id), ("source", &buyer.scope.source)])) { "Their timeline" }
             }
         }
     }
 }
 
-fn about_buyer(buyer: Option<&Buyer>, verdicts: Vec<Verdict>, ctx: &PageContext) -> Markup {
+fn about_buyer(buyer: Option<&Buyer>, verdicts: Vec<Verdict>) -> Markup {
     let has_named = verdicts.iter().any(|verdict| verdict.is_named);
     let is_shown = |(at, verdict): &(usize, Verdict)| {
         verdict.needs_attention() || (verdict.is_named || !has_named) && *at < UNFOLDED_VERDICTS
     };
     let (shown, folded): (Vec<_>, Vec<_>) = verdicts.into_iter().enumerate().partition(is_shown);
-    let user = buyer.and_then(|buyer| Some(user::summary(buyer, buyer.user.as_ref()?)));
+    let user = buyer.and_then(|buyer| Some(user::summary(&buyer.scope, buyer.user.as_ref()?)));
     html! {
         @if let Some(user) = &user { (user) }
-        @for (_, verdict) in &shown { (verdict.render(ctx)) }
+        @for (_, verdict) in &shown { (verdict.render()) }
         @if !folded.is_empty() {
             details.stack {
                 summary {
                     (words::count(folded.len() as u64, "more purchase needs", "more purchases need")) " no attention"
                 }
-                @for (_, verdict) in &folded { (verdict.render(ctx)) }
+                @for (_, verdict) in &folded { (verdict.render()) }
             }
         }
         @if shown.is_empty() && user.is_none() {
-            @let text = "No order, subscription or invoice is known for this.";
-            (Finding::plain(Tone::Quiet, "Nothing is stuck", text).render(ctx))
+            (Finding::new(Tone::Quiet, "Nothing is stuck", "No order, subscription or invoice is known for this."))
         }
     }
 }
 
-fn details(timeline: &Timeline, buyer: Option<&Buyer>, sync_panel: &SyncPanel, ctx: &PageContext) -> Markup {
+fn details(timeline: &Timeline, buyer: Option<&Buyer>, sync_panel: &Markup, ctx: &PageContext) -> Markup {
     let (earlier, latest) = timeline.entries.split_at(timeline.entries.len().saturating_sub(UNFOLDED));
     // A customer's access includes that of their other users.
     let user = buyer.and_then(|buyer| buyer.user.as_ref());
@@ -156,7 +148,7 @@ fn details(timeline: &Timeline, buyer: Option<&Buyer>, sync_panel: &SyncPanel, c
                     }
                     (entries(latest, ctx))
                 }
-                (sync_panel.render(ctx))
+                (sync_panel)
             }
             section.stack {
                 h2 { "In the ledger now" }
@@ -211,20 +203,12 @@ fn nothing_found(query: &str, ctx: &PageContext) -> Markup {
     let could_be_stripes = |rejection: &&Rejection| rejection.cause != "missing_signature";
     html! {
         div.heading { h1 { (query) } }
-        section.finding.warn { div {
-            h2 { "Nothing about this has reached tillhook" }
-            p { "No stored event, fact or ledger object has this id, reference or e-mail address." }
-        } }
+        @let text = "No stored event, fact or ledger object has this id, reference or e-mail address.";
+        (Finding::new(Tone::Warn, "Nothing about this has reached tillhook", text))
         @if let Some(latest) = rejections.iter().find(could_be_stripes) {
-            section.finding.bad {
-                div {
-                    h2 { "Its event may have been rejected" }
-                    p {
-                        "The latest rejection was " (show::ago(latest.at, ctx.now)) ". " (show::prose(&latest.detail))
-                    }
-                }
-                a.button href="rejections" { "See the rejections" }
-            }
+            @let text = html! { "The latest was " (show::ago(latest.at, ctx.now)) ". " (show::prose(&latest.detail)) };
+            @let finding = Finding::new(Tone::Bad, "Its event may have been rejected", text);
+            (finding.with_link("See the rejections", "rejections"))
         }
         section.card.steps {
             h2 { "What to try" }
@@ -244,8 +228,8 @@ fn nothing_found(query: &str, ctx: &PageContext) -> Markup {
                     li {
                         "If it is a user who has bought nothing, you can grant them a plan: "
                         @for source in &ctx.settings.sources {
-                            @let scope = Scope { source: Some(source.name.clone()), account: None };
-                            a href=(user::address_of("user", query, &scope, &[])) { "their page at " (source.name) } " "
+                            @let page = link("user", &[("id", query), ("source", &source.name)]);
+                            a href=(page) { "their page at " (source.name) } " "
                         }
                     }
                 }

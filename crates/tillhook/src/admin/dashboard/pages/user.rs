@@ -2,57 +2,57 @@
 
 use std::time::Duration;
 
-use axum::extract::{RawForm, State};
-use http::{StatusCode, Uri};
+use axum::extract::RawForm;
+use http::StatusCode;
 use jiff::{SignedDuration, Timestamp};
 use maud::{Markup, html};
 use serde::Deserialize;
 use tillhook_core::{
     fact::Allowance,
-    ledger::{Plan, PlanTerm},
+    ledger::{self, Plan, PlanTerm},
 };
 
-use super::list::rows;
+use super::{
+    list::rows,
+    objects::{self, period, quantity},
+};
 use crate::{
-    Engine, GrantFilter, GrantOptions,
+    GrantFilter, GrantOptions,
     admin::dashboard::{
-        actions::Action,
-        address,
         context::PageContext,
-        diagnosis::{self, Buyer, Purchase, Subscribed, What},
+        diagnosis::{self, Purchase, Subscribed, What},
         error::{PageError, PageResult},
-        flash::{Flash, FlashKind},
+        flash::{Done, Flash},
         forms::Fields,
         layout::{NavItem, Refresh},
         show::{self, Tone, badge, field, link, money, term, words},
     },
-    query::{Access, Dispute, Grant, Invoice, LedgerObject, Paging, Refund, Scope},
+    query::{Access, Dispute, Grant, Invoice, LedgerFilter, LedgerObject, Order, Paging, Refund, Scope},
 };
 
 /// A grant whose end is within this of the one that is asked for comes from the same form, sent twice.
 const SAME_GRANT: SignedDuration = SignedDuration::from_mins(1);
 const DAY_SECONDS: u64 = 86_400;
+/// Two years of monthly allowances.
+const ALLOWANCES_SHOWN: u32 = 24;
 
 #[derive(Deserialize)]
 pub struct UserId {
     id: String,
 }
 
-/// The address of a user's page, or of an action on them.
-pub fn address_of(page: &str, id: &str, scope: &Scope, more: &[(&str, &str)]) -> String {
-    let source = scope.source.as_deref().unwrap_or_default();
-    let own = [("id", id), ("source", source), ("account", scope.account.as_deref().unwrap_or_default())];
-    link(page, &[&own, more].concat())
+/// The parameters that name a user.
+fn naming<'a>(id: &'a str, scope: &'a ledger::Scope) -> [(&'a str, &'a str); 3] {
+    [("id", id), ("source", &scope.source), ("account", scope.account.as_deref().unwrap_or_default())]
 }
 
 /// The line above the verdicts of a search for a user.
-pub fn summary(buyer: &Buyer, access: &Access) -> Markup {
+pub fn summary(scope: &ledger::Scope, access: &Access) -> Markup {
     let id = access.reference.as_deref().unwrap_or_default();
-    let scope = Scope { source: Some(buyer.source.clone()), account: buyer.account.clone() };
     html! {
         div.card.heading.user {
             p { "The user " b { (id) } " " (standing(access)) }
-            a href=(address_of("user", id, &scope, &[])) { "Plan, credits and invoices" }
+            a href=(link("user", &naming(id, scope))) { "Plan, credits and invoices" }
         }
     }
 }
@@ -80,14 +80,20 @@ pub async fn page(ctx: PageContext, Fields(UserId { id }): Fields<UserId>, Field
     let access = ctx.engine.access(&scope, &id).await?.unwrap_or_default();
     let filter = GrantFilter { reference: Some(id.clone()), ..GrantFilter::default() };
     let grants = ctx.engine.grants(&scope, &filter, Paging::default()).await?.data;
-    let allowances = ctx.engine.allowances_of(&resolved, &id).await?;
+    let mut allowances = Vec::new();
+    for status in ["active", "inactive"] {
+        let filter = LedgerFilter { reference: Some(id.clone()), status: Some(status.into()), ..Default::default() };
+        let paging = Paging { limit: Some(ALLOWANCES_SHOWN), cursor: None };
+        allowances.extend(ctx.engine.allowances(&scope, &filter, paging).await?.data);
+    }
     let timeline = ctx.engine.search(Some(&resolved.source), &id).await?;
     let buyers = diagnosis::buyers(&timeline, &ctx).await?;
     let purchases = buyers.iter().flat_map(|buyer| &buyer.purchases);
-    let purchases: Vec<_> = purchases.filter(|it| it.scope == resolved && it.user() == Some(&id)).collect();
+    let purchases: Vec<_> =
+        purchases.filter(|it| it.scope == resolved && it.owner.user.as_ref() == Some(&id)).collect();
 
     let mut holdings: Vec<_> = purchases.iter().flat_map(|purchase| holdings(purchase, &ctx)).collect();
-    holdings.extend(grants.iter().map(|grant| granted(grant, &scope, &ctx)));
+    holdings.extend(grants.iter().map(|grant| granted(grant, &resolved, &ctx)));
     holdings.sort_by_key(|holding| std::cmp::Reverse((holding.is_held, holding.since)));
     let since = holdings.iter().filter(|holding| holding.is_held).filter_map(|holding| holding.since).min();
     let invoices = purchases.iter().flat_map(|purchase| match &purchase.what {
@@ -102,61 +108,39 @@ pub async fn page(ctx: PageContext, Fields(UserId { id }): Fields<UserId>, Field
         | LedgerObject::Dispute(Dispute { order, subscription, .. }) => is_theirs([order, subscription]),
         _ => false,
     });
+    let status = Some(access.status.as_str()).filter(|status| !status.is_empty()).unwrap_or("unknown");
+    let nothing = "No subscription, order or grant is theirs. The timeline shows any that moved to another user.";
     let content = html! {
         div.heading {
             h1 { (id) " " (standing(&access)) " " (show::scope(&resolved, ctx.has_several_sources())) }
             a.button href=(link("search", &[("q", &id), ("source", &resolved.source)])) { "Timeline" }
         }
-        div.grid { (now(&access, since)) (grant_form(&id, &scope, &ctx)) }
+        div.grid {
+            section.card.object {
+                h3 { "Now" }
+                dl { (field("Status", Some(show::state(status)))) (objects::entitlements(&access, since)) }
+            }
+            (grant_form(&id, &resolved, &ctx))
+        }
         h2 { "Why" }
-        (rows(&["From", "Gives", "Since", "Until", ""], &holdings, "Nothing is known.", holding_row))
+        (rows(&["From", "Gives", "Since", "Until", ""], &holdings, nothing, holding_row))
         @if !allowances.is_empty() {
             h2 { "Allowances " span.quiet { "the latest" } }
             (rows(&["Credits", "Plan", "Period", "Status", "From"], &allowances, "", allowance_row))
         }
         h2 { "Invoices " span.quiet { "the latest" } }
         (rows(&["Invoice", "Period", "Amount", "Status", ""], invoices, "None.", invoice_row))
-        h2 { "Money that went back" }
+        h2 { "Money that went back " span.quiet { "the latest" } }
         (rows(&["What", "Amount", "Status", "Of"], returns, "None.", return_row))
     };
     ctx.page(NavItem::Search, &id, Refresh::Never, content)
 }
 
-fn now(access: &Access, since: Option<Timestamp>) -> Markup {
-    let list = |names: &[String]| Some(names.join(", ")).filter(|text| !text.is_empty());
-    let status = Some(access.status.as_str()).filter(|status| !status.is_empty()).unwrap_or("unknown");
-    let limits: Vec<_> = access.limits.iter().map(|(name, limit)| format!("{name}: {limit}")).collect();
-    let seats = access.items.iter().map(|it| counted(it.quantity, it.lookup_key.as_ref().or(it.price.as_ref())));
-    let until = access.ends_at.map(words::moment).or_else(|| access.active.then(|| "no end is set".to_owned()));
-    html! {
-        section.card.object {
-            h3 { "Now" }
-            dl {
-                (field("Status", Some(show::state(status))))
-                (field("Plans", list(&access.plans)))
-                (field("Seats", list(&seats.collect::<Vec<_>>())))
-                (field("Features", list(&access.features)))
-                (field("Limits", list(&limits)))
-                (field("Credits", access.plan.as_ref().map(|_| words::number(access.credits.unsigned_abs()))))
-                (field("Since", since.map(words::moment)))
-                (field("Trial ends", access.trial_ends_at.map(words::moment)))
-                (field("Renews", access.renews_at.map(words::moment)))
-                (field("Until", until))
-            }
-        }
-    }
-}
-
-fn counted(quantity: Option<i64>, name: Option<&String>) -> String {
-    let name = name.map_or("an item", String::as_str);
-    quantity.map_or(name.to_owned(), |quantity| format!("{quantity} × {name}"))
-}
-
 fn holdings(purchase: &Purchase, ctx: &PageContext) -> Vec<Holding> {
     match &purchase.what {
         What::Subscription(it) => vec![subscribed(&purchase.id, it, ctx)],
-        What::Order(it) => it.payment.terms.iter().map(|term| ordered(&purchase.id, term, ctx)).collect(),
-        What::Invoice { .. } | What::Payment(..) => Vec::new(),
+        What::Order(it, payment) => payment.terms.iter().map(|term| ordered(it, term, ctx)).collect(),
+        What::Invoice(_) | What::Payment(_) => Vec::new(),
     }
 }
 
@@ -165,7 +149,8 @@ fn subscribed(id: &str, it: &Subscribed, ctx: &PageContext) -> Holding {
     let subscription = it.state.as_ref().map(|(subscription, _)| subscription);
     let items = subscription.into_iter().flat_map(|it| &it.items).map(|item| {
         let plan = rules.plans.of(item.price.as_deref(), item.lookup_key.as_deref(), item.product.as_deref());
-        counted(item.quantity, plan.map(|plan| &plan.name).or(item.lookup_key.as_ref()).or(item.price.as_ref()))
+        let name = plan.map(|plan| plan.name.clone()).or_else(|| item.lookup_key.clone());
+        quantity(item.quantity, [&name, &item.price])
     });
     let renews = subscription.and_then(|it| it.period_end).filter(|_| it.grants());
     let renews = renews.map(|at| format!("renews {}", words::day(at)));
@@ -182,16 +167,16 @@ fn subscribed(id: &str, it: &Subscribed, ctx: &PageContext) -> Holding {
     }
 }
 
-fn ordered(id: &str, bought: &PlanTerm, ctx: &PageContext) -> Holding {
+fn ordered(order: &Order, bought: &PlanTerm, ctx: &PageContext) -> Holding {
     let has_run_out = bought.ends_at.is_some_and(|end| end <= ctx.now);
     Holding {
-        what: html! { b { "Order" } span.detail { (term(id)) } },
-        gives: counted(Some(bought.quantity), Some(&bought.plan)),
+        what: html! { b { "Order" } span.detail { (term(&order.id)) } },
+        gives: format!("{} × {}", bought.quantity, bought.plan),
         is_held: !bought.is_pack && !bought.is_taken_back && !has_run_out,
         since: bought.starts_at,
-        until: until(bought.ends_at),
+        until: if bought.is_taken_back { String::new() } else { until(bought.ends_at) },
         remark: html! {
-            @if bought.is_taken_back { "Ended by a refund or a dispute." }
+            @if bought.is_taken_back { "Ended by a " (if order.disputed { "dispute." } else { "refund." }) }
             @else if has_run_out { "It has run out." }
             @else if bought.is_pack { "It gives only credits." }
             @else { (show::state("paid")) }
@@ -199,8 +184,8 @@ fn ordered(id: &str, bought: &PlanTerm, ctx: &PageContext) -> Holding {
     }
 }
 
-fn granted(grant: &Grant, scope: &Scope, ctx: &PageContext) -> Holding {
-    let revoke = Action::Revoke(address_of("revoke", &grant.reference, scope, &[("plan", &grant.plan)]));
+fn granted(grant: &Grant, scope: &ledger::Scope, ctx: &PageContext) -> Holding {
+    let fields = [&naming(&grant.reference, scope)[..], &[("plan", grant.plan.as_str())]].concat();
     Holding {
         what: html! { b { "Grant" } span.detail { "by hand" } },
         gives: grant.plan.clone(),
@@ -209,7 +194,7 @@ fn granted(grant: &Grant, scope: &Scope, ctx: &PageContext) -> Holding {
         until: until(grant.ends_at),
         remark: html! { div.heading {
             p { @if !grant.active { "It has run out, or was revoked. " } (grant.note.as_deref().unwrap_or_default()) }
-            @if grant.active { (revoke.button(ctx, "Revoke", false)) }
+            @if grant.active { (ctx.button("Revoke", "revoke", &fields)) }
         } },
     }
 }
@@ -230,10 +215,10 @@ fn holding_row(holding: &Holding) -> Markup {
 
 fn allowance_row(it: &Allowance) -> Markup {
     html! {
-        td.lead { strong { (words::count(it.credits.unsigned_abs(), "credit", "credits")) } }
+        td.lead { strong { (objects::credits(it)) } }
         td { (it.plan) }
-        td { (period(it.period_start, it.period_end)) }
-        td { (show::state(if it.active { "active" } else { "inactive" })) }
+        td { (period(it.period_start, it.period_end).unwrap_or_default()) }
+        td { (show::state(objects::activity(it))) }
         td.wide { @match it.subscription.as_ref().or(it.order.as_ref()) { Some(id) => (term(id)), None => "a grant" } }
     }
 }
@@ -242,7 +227,7 @@ fn invoice_row(it: &Invoice) -> Markup {
     let amount = |minor| money::amount(minor, it.currency.as_deref()).unwrap_or_default();
     html! {
         td.lead { (term(&it.id)) }
-        td { (period(it.period_start, it.period_end)) }
+        td { (period(it.period_start, it.period_end).unwrap_or_default()) }
         td.amount { (amount(it.amount)) }
         td { (show::state(it.status.as_str())) }
         td.wide {
@@ -250,14 +235,6 @@ fn invoice_row(it: &Invoice) -> Markup {
             @if it.disputed { "It is disputed. " }
             @if let Some(next) = it.next_attempt_at { "Stripe tries to collect it on " (words::day(next)) "." }
         }
-    }
-}
-
-fn period(start: Option<Timestamp>, end: Option<Timestamp>) -> String {
-    match (start.map(words::day), end.map(words::day)) {
-        (Some(start), Some(end)) => format!("{start} to {end}"),
-        (Some(start), None) => format!("from {start}"),
-        (None, _) => String::new(),
     }
 }
 
@@ -284,10 +261,12 @@ pub fn grantable(ctx: &PageContext) -> impl Iterator<Item = &Plan> {
     ctx.settings.rules.plans.iter().filter(|plan| !plan.default)
 }
 
-fn grant_form(id: &str, scope: &Scope, ctx: &PageContext) -> Markup {
+fn grant_form(id: &str, scope: &ledger::Scope, ctx: &PageContext) -> Markup {
+    let here = ctx.here();
+    let action = link("grant", &[&naming(id, scope)[..], &[("back", here.as_str())]].concat());
     html! {
         @if grantable(ctx).next().is_some() {
-            form.card.grant method="post" action=(address_of("grant", id, scope, &[("back", &ctx.here())])) {
+            form.card.grant method="post" action=(action) {
                 h3 { "Grant a plan" }
                 label { "Plan" select name="plan" { @for plan in grantable(ctx) { option { (plan.name) } } } }
                 label { "For how many days" input type="number" name="days" min="1" placeholder="for good"; }
@@ -299,8 +278,7 @@ fn grant_form(id: &str, scope: &Scope, ctx: &PageContext) -> Markup {
 }
 
 pub async fn grant(
-    State(engine): State<Engine>,
-    uri: Uri,
+    ctx: PageContext,
     Fields(UserId { id }): Fields<UserId>,
     Fields(scope): Fields<Scope>,
     RawForm(form): RawForm,
@@ -315,20 +293,23 @@ pub async fn grant(
     let lasts = days.map(|days| Duration::from_secs(u64::from(days) * DAY_SECONDS));
     let options = GrantOptions { lasts, note: value("note") };
 
-    let filter = GrantFilter { reference: Some(id.clone()), active: Some(true) };
-    let running = engine.grants(&scope, &filter, Paging::default()).await?.data;
-    let end = lasts.and_then(|lasts| engine.clock().now().checked_add(lasts).ok());
-    let is_repeat = running.iter().any(|grant| {
+    let end = lasts.and_then(|lasts| ctx.now.checked_add(lasts).ok());
+    let is_repeat = running(&ctx, &scope, &id, &plan).await?.is_some_and(|grant| {
         let has_same_end = match grant.ends_at.zip(end) {
             Some((known, asked)) => known.duration_since(asked).abs() < SAME_GRANT,
             None => grant.ends_at == end,
         };
-        grant.plan == plan && has_same_end && (options.note.is_none() || options.note == grant.note)
+        has_same_end && (options.note.is_none() || options.note == grant.note)
     });
     if !is_repeat {
-        engine.grant(&scope, &id, &plan, options).await?;
+        ctx.engine.grant(&scope, &id, &plan, options).await?;
     }
-    Ok(Flash::of(FlashKind::Granted).counting((!is_repeat).into(), 0).redirect(&address::back(&uri)))
+    Flash::of(Done::Granted).unless(is_repeat).show_on(&ctx.back())
+}
+
+async fn running(ctx: &PageContext, scope: &Scope, id: &str, plan: &str) -> Result<Option<Grant>, PageError> {
+    let filter = GrantFilter { reference: Some(id.to_owned()), active: Some(true) };
+    Ok(ctx.engine.grants(scope, &filter, Paging::default()).await?.data.into_iter().find(|grant| grant.plan == plan))
 }
 
 #[derive(Deserialize)]
@@ -337,12 +318,12 @@ pub struct PlanName {
 }
 
 pub async fn revoke(
-    State(engine): State<Engine>,
-    uri: Uri,
+    ctx: PageContext,
     Fields(UserId { id }): Fields<UserId>,
     Fields(scope): Fields<Scope>,
     Fields(PlanName { plan }): Fields<PlanName>,
 ) -> PageResult {
-    engine.revoke(&scope, &id, &plan).await?;
-    Ok(Flash::of(FlashKind::Revoked).redirect(&address::back(&uri)))
+    let is_repeat = running(&ctx, &scope, &id, &plan).await?.is_none();
+    ctx.engine.revoke(&scope, &id, &plan).await?;
+    Flash::of(Done::Revoked).unless(is_repeat).show_on(&ctx.back())
 }

@@ -1,11 +1,13 @@
 //! How values look. These know nothing of the engine or of requests.
 
 pub mod chart;
+mod finding;
 pub mod json;
 pub mod mask;
 pub mod words;
 
 pub(super) use crate::money;
+pub use finding::Finding;
 use jiff::Timestamp;
 use maud::{Markup, html};
 use tillhook_core::ledger::Scope;
@@ -43,7 +45,7 @@ impl Tone {
             "done" | "healthy" | "paid" | "active" | "trialing" | "succeeded" | "won" | "prevented" => Self::Good,
             "waiting" | "pending" | "open" | "incomplete" => Self::Busy,
             "paused" | "pausing" | "failing" | "missing" | "past_due" | "requires_action" => Self::Warn,
-            "dead" | "outage" | "failed" | "unpaid" | "uncollectible" | "lost" => Self::Bad,
+            "dead" | "stuck" | "outage" | "failed" | "unpaid" | "uncollectible" | "lost" => Self::Bad,
             _ if state.ends_with("needs_response") => Self::Warn,
             _ if state.ends_with("under_review") => Self::Busy,
             _ => Self::Quiet,
