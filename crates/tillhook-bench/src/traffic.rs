@@ -1,6 +1,6 @@
 //! Events to send, made from the drill's samples quickly enough not to compete with the server.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use tillhook_drill::sample::{ApiVersion, Sample, Story};
 
 const BASE62: &[u8; 62] = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
@@ -56,7 +56,8 @@ struct Template {
     /// Where each run begins, its length and its character.
     holes: Vec<(usize, usize, u8)>,
     begins_journey: bool,
-    pays_invoice: bool,
+    /// True of one event in each journey that has a subscription.
+    shows_subscriber: bool,
 }
 
 /// An endless stream of events with fresh ids.
@@ -97,6 +98,18 @@ impl Traffic {
     /// New subscriptions, each of a new customer and a new user.
     pub fn users() -> Result<Self> {
         Self::signups_of(&format!("user_{}", run(CUSTOMER, 24)))
+    }
+
+    /// The reference of a subscriber from [`Self::users`].
+    pub fn reference(customer: &Customer) -> String {
+        format!("user_{}", String::from_utf8_lossy(&customer[..24]))
+    }
+
+    /// The product that those subscribe to.
+    pub fn product() -> Result<String> {
+        let subscription = story().sample("customer.subscription.created")?;
+        let product = subscription.object()["items"]["data"][0]["price"]["product"].as_str();
+        Ok(product.context("the sample has no product")?.to_owned())
     }
 
     /// New subscriptions for the user with this reference, each of a new customer.
@@ -147,7 +160,8 @@ impl Traffic {
 
     fn of(journeys: Vec<Vec<Sample>>) -> Self {
         let template = |(step, sample): (usize, Sample)| {
-            let pays_invoice = sample.json()["type"] == "invoice.paid";
+            let kind = &sample.json()["type"];
+            let shows_subscriber = kind == "invoice.paid" || step == 0 && kind == "customer.subscription.created";
             let bytes = sample.set("id", format!("evt_{}", run(EVENT, 24))).body();
             let mut holes = Vec::new();
             let mut at = 0;
@@ -157,7 +171,7 @@ impl Traffic {
                 }
                 at += same.len();
             }
-            Template { bytes, holes, begins_journey: step == 0, pays_invoice }
+            Template { bytes, holes, begins_journey: step == 0, shows_subscriber }
         };
         let templates =
             journeys.into_iter().flat_map(|samples| samples.into_iter().enumerate().map(template)).collect();
@@ -181,7 +195,7 @@ impl Traffic {
             };
             self.ids = [known.unwrap_or_else(|| id(true)), id(true), id(false)];
         }
-        if template.pays_invoice && matches!(self.customers, Customers::New) {
+        if template.shows_subscriber && matches!(self.customers, Customers::New) {
             self.subscribers.push(self.ids[0]);
         }
         let mut event = id(true);

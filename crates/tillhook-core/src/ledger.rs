@@ -254,11 +254,16 @@ impl Ledger {
     /// entitlement, order of a plan or grant, present or past. [`default_access`] has what they get.
     pub fn access(&self, id: &str) -> Result<Option<Access>, Missing> {
         let rows = self.draft();
-        rows.need([Key::new(Kind::Customer, id), Key::new(Kind::Reference, id)])?;
+        rows.need(Self::access_keys(id))?;
         match kinds::view::<customer::Customer>(&rows, id)? {
             None => kinds::view::<reference::Reference>(&rows, id),
             access => Ok(access),
         }
+    }
+
+    /// The rows that [`access`](Self::access) needs. It needs others only for a row that the first version wrote.
+    pub fn access_keys(id: &str) -> [Key; 2] {
+        [Key::new(Kind::Customer, id), Key::new(Kind::Reference, id)]
     }
 
     /// The `access.changed`, `user.changed` or `allowance.changed` of a row's present revision, with the id that it had

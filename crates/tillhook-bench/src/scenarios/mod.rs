@@ -7,6 +7,7 @@ mod refusals;
 mod tables;
 mod throughput;
 mod timers;
+mod users;
 
 use anyhow::Result;
 
@@ -42,6 +43,8 @@ pub enum Scenario {
     Fill,
     /// Events while a million subscribers' months begin at once
     Midnight,
+    /// Look-ups of access and rebuilds, with a million users
+    Users,
 }
 
 impl Scenario {
@@ -58,6 +61,7 @@ impl Scenario {
             Self::Operations => operations::operations(bench).await,
             Self::Tables => tables::following(bench).await,
             Self::Midnight => timers::midnight(bench).await,
+            Self::Users => users::users(bench).await,
             Self::Fill => tables::filling(bench).await,
         }
     }

@@ -30,7 +30,7 @@ use crate::{
 const AHEAD_WINDOW: Duration = Duration::from_millis(100);
 const MAX_AHEAD: usize = 384;
 /// While there is other work in hand, results are batched for this long, to share a commit.
-const GATHER: Duration = Duration::from_millis(25);
+const GATHER: Duration = Duration::from_millis(50);
 /// On a stop, attempts in flight get this long. Docker kills a process after 10 s.
 const DRAIN: Duration = Duration::from_secs(7);
 /// And then the store gets this long to take the leases back.
@@ -248,7 +248,7 @@ impl DestinationWorker {
     }
 
     fn next_exchange(&self) -> Option<Instant> {
-        let low = self.ready.len() <= self.pace.ahead() * 3 / 4;
+        let low = self.ready.len() <= self.pace.ahead() / 2;
         let to_settle =
             (!self.finished.is_empty()).then(|| self.finished_since + if low { Duration::ZERO } else { GATHER });
         let to_claim = (low && self.room() > 0).then(|| {

@@ -111,7 +111,7 @@ impl Parts {
                 metrics.clone(),
                 instance,
             )),
-            queries: Queries { store: store.clone(), settings: settings.clone(), signals: signals.clone() },
+            queries: Queries::new(store.clone(), settings.clone(), signals.clone()),
             operations: Operations {
                 store: store.clone(),
                 settings: settings.clone(),

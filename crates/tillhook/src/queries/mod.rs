@@ -1,5 +1,6 @@
 //! The queries that take more than one store operation.
 
+mod access;
 mod search;
 
 use std::{
@@ -8,6 +9,7 @@ use std::{
     time::Duration,
 };
 
+use access::AccessReader;
 use bytes::Bytes;
 use tillhook_core::{
     fact::OrderStatus,
@@ -37,12 +39,17 @@ const REST_PER_WAITER: Duration = Duration::from_millis(2);
 static WAITERS: Semaphore = Semaphore::const_new(MAX_WAITERS);
 
 pub(crate) struct Queries {
-    pub store: Store,
-    pub settings: LiveSettings,
-    pub signals: Arc<Signals>,
+    store: Store,
+    settings: LiveSettings,
+    signals: Arc<Signals>,
+    access: AccessReader,
 }
 
 impl Queries {
+    pub fn new(store: Store, settings: LiveSettings, signals: Arc<Signals>) -> Self {
+        Self { access: AccessReader::start(store.clone(), settings.clone()), store, settings, signals }
+    }
+
     pub async fn look_up<T: Send + 'static>(
         &self,
         scope: &Scope,
@@ -56,10 +63,9 @@ impl Queries {
     }
 
     pub async fn access(&self, scope: &Scope, id: &str) -> Result<Option<Access>, RequestError> {
-        let settings = self.settings.get();
-        let scope = scope.resolve(&settings)?;
+        let scope = scope.resolve(&self.settings.get())?;
         self.wait_for_catch_up(&scope).await?;
-        Ok(self.store.access(scope, id.to_owned(), settings).await?)
+        Ok(self.access.read(scope, id).await?)
     }
 
     /// Calls `ask_stripe` once, if it has to wait at all.

@@ -26,9 +26,7 @@ use crate::{AlertKind, clock::Millis, query::FlagCode};
 /// milliseconds for SQLite's writer.
 const BATCH: usize = 256;
 /// A batch that follows a full one is larger, since each index page is then written for more events.
-const BACKLOG_BATCH: usize = 512;
-/// Where apply keeps nobody from writing, it is larger still.
-const SHARED_BACKLOG_BATCH: usize = 1024;
+const BACKLOG_BATCH: usize = 1024;
 /// How many timers share a batch with its events, however many are due.
 const TIMER_BATCH: usize = 256;
 /// A packed body above this size is large. Nearly all are under 2 KB.
@@ -93,11 +91,7 @@ pub(crate) struct Backlog {
 impl Store {
     /// The oldest unapplied events whose seq is above `after`, and the timers that are due.
     pub(crate) async fn backlog(&self, after: i64) -> Result<Backlog, StoreError> {
-        let batch = match after {
-            0 => BATCH,
-            _ if self.is_shared() => SHARED_BACKLOG_BATCH,
-            _ => BACKLOG_BATCH,
-        };
+        let batch = if after == 0 { BATCH } else { BACKLOG_BATCH };
         self.transact(Access::Read, async move |tx| {
             let (events, more) = events_in(&tx, "unapplied", after, batch).await?;
             let last = events.last().filter(|_| more);

@@ -28,8 +28,10 @@ pub(crate) enum Origin {
     FollowUp = 3,
     /// A subscription's update that was applied during a catch-up, when the app may know a later state than the store.
     CatchUp = 4,
+    /// A change of state that no event caused, such as a new month's or a rebuild's.
+    Background = 5,
 }
-from_number!(Origin: Apply, Replay, Named, FollowUp, CatchUp);
+from_number!(Origin: Apply, Replay, Named, FollowUp, CatchUp, Background);
 
 /// A message that a destination is to get.
 pub(crate) struct Owed<'a, 'b> {
@@ -51,14 +53,30 @@ pub(crate) fn owe<'a>(
         owed.iter().map(|one| params![one.destination, one.lane, one.message.0, origin as i64, now]),
     )?;
     owed.iter().for_each(|one| counter_changes.add(DeliveryState::Waiting.as_str(), one.destination, 1));
-    queue_lanes(tx, owed.iter().map(|one| (one.destination, one.lane)).collect(), now)
+    let priority = if matches!(origin, Origin::Background | Origin::Replay) { Priority::Low } else { Priority::Usual };
+    queue_lanes(tx, owed.iter().map(|one| (one.destination, one.lane)).collect(), priority, now)
+}
+
+/// Where a lane goes in the queue.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Priority {
+    Usual,
+    /// For work that comes by the million. Such a lane has its time negated, and is claimed once no other is due.
+    Low,
 }
 
 /// Makes lanes due now, and locks them in key order. A leased lane finds its new work when it is settled.
-pub(crate) fn queue_lanes(tx: &Tx, lanes: BTreeSet<(&str, &str)>, now: Millis) -> Result<(), StoreError> {
+pub(crate) fn queue_lanes(
+    tx: &Tx,
+    lanes: BTreeSet<(&str, &str)>,
+    priority: Priority,
+    now: Millis,
+) -> Result<(), StoreError> {
+    let due_at = if priority == Priority::Low { -now } else { now };
     tx.execute_each(
         "INSERT INTO lanes (destination, lane, due_at) VALUES (?1, ?2, ?3) ON CONFLICT (destination, lane)
-         DO UPDATE SET due_at = excluded.due_at WHERE lanes.lease_token IS NULL AND lanes.due_at > excluded.due_at",
-        lanes.into_iter().map(|(destination, lane)| params![destination, lane, now]),
+         DO UPDATE SET due_at = abs(excluded.due_at) WHERE lanes.lease_token IS NULL
+             AND (lanes.due_at > abs(excluded.due_at) OR lanes.due_at < 0 AND excluded.due_at > 0)",
+        lanes.into_iter().map(|(destination, lane)| params![destination, lane, due_at]),
     )
 }

@@ -18,6 +18,8 @@ use crate::clock::{Clock, Millis};
 pub(crate) enum Access {
     /// One consistent view, and no writes.
     Read,
+    /// The same for an app that is waiting, which never queues behind other work on PostgreSQL.
+    LookUp,
     /// Writes that Stripe is waiting for, which never queue behind others.
     Accept,
     /// Any other writes.
@@ -69,7 +71,7 @@ pub(crate) trait Connection: Send + Sync {
     fn now(&self) -> BoxFuture<'_, Result<Option<Millis>, StoreError>>;
 
     /// Whether this transaction must be a single query, which commits by itself. Each of its arguments is an array
-    /// over all runs. This is how PostgreSQL serves [`Access::Accept`].
+    /// over all runs. This is how PostgreSQL serves [`Access::Accept`] and [`Access::LookUp`].
     fn commits_in_one(&self) -> bool {
         false
     }

@@ -33,7 +33,7 @@ impl Store {
             let age = |since: Option<Millis>| since.map_or(0, |since| (now - since).max(0));
             let oldest = "SELECT min((SELECT owed_at FROM deliveries
                               WHERE destination = ?1 AND lane = front.lane AND state = 'waiting' ORDER BY due_at LIMIT 1))
-                          FROM (SELECT lane FROM lanes WHERE destination = ?1 AND due_at >= 0 ORDER BY due_at LIMIT ?2) AS front";
+                          FROM (SELECT lane FROM lanes WHERE destination = ?1 AND due_at IS NOT NULL ORDER BY due_at LIMIT ?2) AS front";
             let runs: Vec<_> = destinations.iter().map(|one| params![&one.name, FRONT_LANES]).collect();
             let oldest: Vec<Vec<Option<Millis>>> = tx.select_each(oldest, runs).await?;
             let writers = table_changes::states(&tx).await?;

@@ -1,23 +1,16 @@
 //! Moving the ledger's rows in and out of the core's working sets.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    sync::Arc,
-};
+use std::collections::{BTreeSet, HashMap};
 
 use serde_json::Value;
-use tillhook_core::{
-    fact,
-    ledger::{Key, Ledger, Missing, Scope, StoredRow, default_access},
-};
+use tillhook_core::ledger::{Key, Ledger, Missing, Scope, StoredRow};
 
 use super::{
     Store, StoreError, codec,
     driver::{Access, Tx},
-    rules,
     value::{Param, from_columns, params},
 };
-use crate::{clock::Millis, settings::Settings};
+use crate::clock::Millis;
 
 /// The working sets that one transaction has open, each known by its index.
 #[derive(Default)]
@@ -180,27 +173,6 @@ fn columns(row: &StoredRow) -> [Param<'_>; 6] {
 }
 
 impl Store {
-    /// The access of a customer or a user. Someone unknown has the default plan, if there is one.
-    pub(crate) async fn access(
-        &self,
-        scope: Scope,
-        id: String,
-        settings: Arc<Settings>,
-    ) -> Result<Option<fact::Access>, StoreError> {
-        self.transact(Access::Read, async move |tx| {
-            let mut sets = WorkingSets::default();
-            let set = sets.open(scope);
-            match sets.ask(&tx, set, |ledger| ledger.access(&id)).await? {
-                None => {
-                    let in_force = rules::in_force(&tx, &settings.rules).await?;
-                    Ok(default_access(&id, &in_force.plans))
-                }
-                known => Ok(known),
-            }
-        })
-        .await
-    }
-
     /// Asks one scope's ledger a question.
     pub(crate) async fn ask_ledger<T: Send + 'static>(
         &self,

@@ -1,6 +1,7 @@
 //! The database, as whole, atomic, batched operations. No billing rule lives here.
 
 pub(crate) mod accept;
+pub(crate) mod access;
 pub(crate) mod admission;
 pub(crate) mod alerts;
 pub(crate) mod apply;

@@ -319,6 +319,7 @@ fn file_and_owe(
     event_index::file(tx, &unfiled.map(|one| (&one.event, &one.reading)).collect::<Vec<_>>())?;
     let mut owed = Vec::new();
     let mut maybe_stale = Vec::new();
+    let mut background = Vec::new();
     for Route { destination, after_event, filters } in routes {
         let covering = |source, account| {
             let is_retired = sources.iter().any(|known| known.is_retired && known.name == source);
@@ -336,17 +337,21 @@ fn file_and_owe(
         }
         for (key, fact) in facts {
             if covering(&*fact.source, fact.account.as_deref()).any(|filter| filter.takes_fact(fact.kind())) {
-                owed.push(Owed { destination, message: *key, lane: fact.lane() });
+                let is_background = fact.event.is_none() && fact.revision().is_some();
+                let list = if is_background { &mut background } else { &mut owed };
+                list.push(Owed { destination, message: *key, lane: fact.lane() });
             }
         }
     }
     let mut counter_changes = CounterChanges::default();
-    deliveries::owe(tx, &owed, Origin::Apply, now, &mut counter_changes)?;
-    deliveries::owe(tx, &maybe_stale, Origin::CatchUp, now, &mut counter_changes)?;
+    let by_origin = [(Origin::Apply, owed), (Origin::CatchUp, maybe_stale), (Origin::Background, background)];
+    for (origin, owed) in &by_origin {
+        deliveries::owe(tx, owed, *origin, now, &mut counter_changes)?;
+    }
     events.iter().for_each(|one| counter_changes.add(counters::UNAPPLIED, &one.event.source, -1));
     facts.iter().for_each(|(_, fact)| counter_changes.add(counters::FACTS, &fact.source, 1));
     counter_changes.write(tx)?;
-    let destinations: BTreeSet<&str> = owed.iter().chain(&maybe_stale).map(|one| one.destination).collect();
+    let destinations: BTreeSet<&str> = by_origin.iter().flat_map(|(_, owed)| owed).map(|one| one.destination).collect();
     Ok(destinations.into_iter().map(str::to_owned).collect())
 }
 

@@ -106,6 +106,29 @@ on_every_store! {
         assert_eq!((credits(&rig, "ann").await, told(&rig).len()), (vec![(1000, false), (2000, true)], before + 2));
     }
 
+    async fn new_months_wait_for_what_events_bring(backend) {
+        let lives: Vec<_> = (1..=6).map(|seed| yearly(seed, &format!("user-{seed}"))).collect();
+        let rig = Rig::for_life(backend, &lives[0], |settings| {
+            give(1000)(settings);
+            settings.destinations[1].concurrency = 1;
+        })
+        .await;
+        for life in &lives {
+            rig.play(life.events()).await;
+        }
+        rig.engine.pause("shop").await.unwrap();
+        let before = rig.shop.accepted().len();
+        rig.pass(seconds(32 * DAY as u64)).await;
+        rig.pass(seconds(1)).await;
+        rig.deliver(&Story::fresh().at(rig.clock.now().as_second()).sample("checkout.session.completed").unwrap()).await;
+        rig.engine.resume("shop").await.unwrap();
+        rig.settle().await;
+
+        let facts = rig.shop.accepted().split_off(before);
+        assert_eq!(facts[0].kind(), "order.paid");
+        assert_eq!(facts.iter().filter(|fact| fact.kind() == "allowance.changed").count(), 2 * lives.len());
+    }
+
     async fn plans_that_are_added_later_give_credits_from_the_present_period(backend) {
         let mut life = subscriber(1, "ann", monthly("pro", 2000));
         life.take(Step::Renew).unwrap();

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use serde_json::{Value, json};
 use tillhook::{
     AlertKind, EraseRequest, GrantOptions, Lasts, Plan, Plans, Settings, internal::Internals, query::Scope,
@@ -62,6 +63,24 @@ async fn told(api: &Api, user: &str) -> Vec<Value> {
 }
 
 on_every_store! {
+    async fn look_ups_that_are_made_together_each_get_their_own_answer(backend) {
+        let rig = Rig::with(backend, plans).await;
+        for user in ["ann", "damaged", "cy"] {
+            rig.deliver(&subscribes(&rig, user, "price_pro")).await;
+        }
+        rig.database.execute("UPDATE ledger SET state = substr(state, 1, 9) WHERE id = 'damaged'").await;
+        let elsewhere = Scope { account: Some("acct_other".to_owned()), ..Scope::default() };
+        let own = Scope::default();
+        let people = [(&own, "ann"), (&own, "nobody"), (&own, "damaged"), (&elsewhere, "ann"), (&own, "cy")];
+        let expected = [Some("ann pro"), Some("nobody free"), None, Some("ann free"), Some("cy pro")];
+
+        let asking = people.iter().cycle().take(300).map(|(scope, user)| rig.engine.access(scope, user));
+        for (answer, expected) in join_all(asking).await.into_iter().zip(expected.iter().cycle()) {
+            let answer = answer.ok().map(Option::unwrap).map(|it| format!("{} {}", it.reference.unwrap(), it.plan.unwrap()));
+            assert_eq!(answer.as_deref(), *expected);
+        }
+    }
+
     async fn everyone_has_the_default_plan_and_a_subscriber_has_theirs(backend) {
         let api = Api::with(backend, plans).await;
         let nobody = api.send_request(api.request("GET /v1/access/42").bearer_auth(READ_TOKEN)).await;

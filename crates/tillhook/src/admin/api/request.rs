@@ -52,6 +52,9 @@ impl RouteGuard {
     async fn admit(&self, request: Request) -> Result<Request, Problem> {
         let (mut head, body) = request.into_parts();
         self.authorise(&head).await?;
+        if head.method.is_safe() && head.uri.query().is_none() {
+            return Ok(Request::from_parts(head, Body::empty()));
+        }
         let mut pairs: Vec<_> =
             form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
         if self.takes_upload {

@@ -198,7 +198,7 @@ pub(super) async fn claim(tx: &Tx, destination: &str, claim: LeaseRequest, now: 
     )?;
     let is_full = leases.len() == claim.lanes;
     let next = async {
-        let sql = "SELECT due_at FROM lanes WHERE destination = ?1 AND due_at >= 0 ORDER BY due_at LIMIT 1";
+        let sql = "SELECT due_at FROM lanes WHERE destination = ?1 AND due_at IS NOT NULL ORDER BY due_at LIMIT 1";
         if is_full { Ok(Some(now)) } else { tx.first(sql, &params![destination]).await }
     };
     let ((), next) = try_join(load_deliveries(tx, destination, &mut leases, now), next).await?;
@@ -219,7 +219,7 @@ pub(super) async fn claim(tx: &Tx, destination: &str, claim: LeaseRequest, now: 
     for (at, topic, accepted) in history {
         leases[at].history.insert(topic, accepted);
     }
-    Ok(Claimed { leases, next_in: next.map(|due_at| due_at - now) })
+    Ok(Claimed { leases, next_in: next.map(|due_at| due_at.abs() - now) })
 }
 
 async fn due_lanes(tx: &Tx, destination: &str, claim: &LeaseRequest, now: Millis) -> Result<Vec<Lease>, StoreError> {
@@ -236,8 +236,14 @@ async fn due_lanes(tx: &Tx, destination: &str, claim: &LeaseRequest, now: Millis
             return Ok(fresh);
         }
     }
-    let sql = format!("{LANES} AND due_at <= ?2 ORDER BY due_at LIMIT ?3 FOR UPDATE SKIP LOCKED");
-    tx.query(&sql, &params![destination, now, claim.lanes]).await
+    let usual = format!("{LANES} AND due_at BETWEEN 0 AND ?2 ORDER BY due_at LIMIT ?3 FOR UPDATE SKIP LOCKED");
+    let mut leases: Vec<Lease> = tx.query(&usual, &params![destination, now, claim.lanes]).await?;
+    if leases.len() < claim.lanes {
+        // See `Priority::Low`.
+        let low = format!("{LANES} AND due_at < 0 ORDER BY due_at DESC LIMIT ?2 FOR UPDATE SKIP LOCKED");
+        leases.extend(tx.query(&low, &params![destination, claim.lanes - leases.len()]).await?);
+    }
+    Ok(leases)
 }
 
 async fn early_lanes(tx: &Tx, destination: &str, early: EarlyRetries, now: Millis) -> Result<Vec<Lease>, StoreError> {

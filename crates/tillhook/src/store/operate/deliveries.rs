@@ -11,7 +11,7 @@ use crate::{
     store::{
         Store, StoreError,
         counters::CounterChanges,
-        deliveries::queue_lanes,
+        deliveries::{Priority, queue_lanes},
         driver::{Access, Tx},
         query::filter::ListTable,
         value::{from_columns, params},
@@ -102,7 +102,7 @@ async fn retry(tx: &Tx, ids: &[i64], from: DeliveryState) -> Result<Vec<String>,
     let now = tx.now().await?;
     let chosen = choose(tx, ids, from, DeliveryChange::Retry).await?;
     // If a worker finishes one meanwhile, its lane is queued for nothing, and the next lease of it deletes it.
-    queue_lanes(tx, chosen.iter().map(Chosen::lane).collect(), now)?;
+    queue_lanes(tx, chosen.iter().map(Chosen::lane).collect(), Priority::Usual, now)?;
     let change = match from {
         // An earlier time is kept, since it sets the order within the lane. If it is in flight, its settlement overwrites this.
         DeliveryState::Waiting => "due_at = CASE WHEN due_at < ?3 THEN due_at ELSE ?3 END",

@@ -34,8 +34,8 @@ use super::{
     migrate,
 };
 
-/// Receiving has connections of its own, so that no other work can keep Stripe waiting for one.
-const ACCEPT_CONNECTIONS: usize = 2;
+/// Receiving and look-ups have one each, so that no other work can keep Stripe or the app waiting for a connection.
+const CALL_CONNECTIONS: usize = 2;
 /// Small hosted plans allow about 25 connections in all.
 const WORK_CONNECTIONS: usize = 6;
 /// Stripe has had its 503 by then, so the batch makes way for the next.
@@ -63,7 +63,7 @@ const SETTINGS: &str = "
 const NO_TIME_LIMIT: &str = "SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = '10min'";
 
 pub(super) struct Postgres {
-    accepting: Pool,
+    calling: Pool,
     working: Pool,
     schema: Arc<Schema>,
 }
@@ -79,7 +79,7 @@ impl Postgres {
         let address = Address::from_url(url).map_err(OpenError::Location)?;
         let pool = |size| address.pool(size).map_err(StoreError::unavailable);
         Ok(Self {
-            accepting: pool(ACCEPT_CONNECTIONS)?,
+            calling: pool(CALL_CONNECTIONS)?,
             working: pool(WORK_CONNECTIONS)?,
             schema: Arc::new(address.schema),
         })
@@ -157,8 +157,8 @@ impl Postgres {
 
     /// Begins a transaction that fails unless the schema has this release's format. See `guard.sql`.
     async fn begin(&self, access: Access) -> Result<Arc<Session>, StoreError> {
-        if access == Access::Accept {
-            return Ok(Arc::new(Session::bare(self.accepting.get().await?, self.schema.clone())));
+        if matches!(access, Access::Accept | Access::LookUp) {
+            return Ok(Arc::new(Session::bare(self.calling.get().await?, self.schema.clone())));
         }
         let session = Session::new(self.working.get().await?);
         session.script(format!("{} SELECT require_format({})", self.opening(access), migrate::FORMAT));
@@ -201,7 +201,7 @@ impl Driver for Postgres {
         Box::pin(async move {
             timeout(limit, self.run(access, job)).await.unwrap_or_else(|_| {
                 // Where one link hangs the idle ones probably do too, and each would cost another timeout.
-                for pool in [&self.accepting, &self.working] {
+                for pool in [&self.calling, &self.working] {
                     pool.retain(|_, _| false);
                 }
                 // Or else this has waited for the locks of a connection that hangs.

@@ -30,8 +30,8 @@ impl Survey {
                  tables AS (SELECT oid, relname::text AS name, relowner FROM pg_class
                             WHERE relnamespace = (SELECT oid FROM ours) AND relkind IN ('r', 'p'))
              SELECT EXISTS (SELECT FROM ours) AS has_schema,
-                 EXISTS (SELECT FROM pg_proc WHERE pronamespace = (SELECT oid FROM ours) AND proname = 'accept'
-                             AND strpos(prosrc, '{schema}.require_format') > 0) AS has_functions,
+                 (SELECT count(*) = 2 FROM pg_proc WHERE pronamespace = (SELECT oid FROM ours)
+                     AND proname IN ('accept', 'look_up') AND strpos(prosrc, '{schema}.require_format') > 0) AS has_functions,
                  ARRAY(SELECT name FROM tables) AS tables,
                  current_setting('server_encoding') AS encoding,
                  quote_ident(current_user) AS role,

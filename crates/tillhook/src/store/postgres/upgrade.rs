@@ -32,7 +32,9 @@ pub(super) async fn run(session: &Session, schema: &Schema, survey: &Survey) -> 
         session.script(step.postgres.to_owned());
     }
     session.script(include_str!("tuning.sql").to_owned());
-    session.script(schema.qualify(concat!(include_str!("guard.sql"), include_str!("accept.sql"))));
+    for function in [include_str!("guard.sql"), include_str!("accept.sql"), include_str!("look_up.sql")] {
+        session.script(schema.qualify(function));
+    }
     // `guard.sql` says why this is no `UPDATE`.
     session.script(format!("TRUNCATE format; INSERT INTO format VALUES ({})", migrate::FORMAT));
     session.send().await?;

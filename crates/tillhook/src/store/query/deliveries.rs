@@ -80,7 +80,7 @@ impl FromRow for Delivery {
         let (id, state, destination, lane) = row.take()?;
         let (message, kind, source) = row.take()?;
         let (attempts, tries) = row.take()?;
-        let replayed = !matches!(row.take()?, Origin::Apply | Origin::CatchUp);
+        let replayed = !matches!(row.take()?, Origin::Apply | Origin::CatchUp | Origin::Background);
         let owed_at = timestamp(row.take()?);
         let at = Some(timestamp(row.take()?));
         let note = row.take()?;

@@ -2,7 +2,7 @@
 
 use std::{path::Path, time::Duration};
 
-use rusqlite::{Connection, OpenFlags, TransactionBehavior};
+use rusqlite::{Connection, OpenFlags, TransactionBehavior, config::DbConfig};
 
 use super::{lock::Lock, moved, network};
 use crate::store::{OpenError, StoreError, migrate};
@@ -65,6 +65,8 @@ pub(super) fn connect(path: &Path, flags: OpenFlags) -> Result<Connection, Store
     let path = std::path::absolute(path).map_err(StoreError::unavailable)?;
     let connection = Connection::open_with_flags(path, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
     connection.busy_timeout(BUSY_TIMEOUT)?;
+    // Otherwise SQLite plans a statement again for each run, if an argument is a limit or could match a partial index.
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
     connection.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
     Ok(connection)
 }
@@ -90,4 +92,22 @@ pub(super) fn upgrade(connection: &mut Connection, from: i64, to: i64) -> Result
         tx.commit()
     };
     Ok(upgrading().map_err(StoreError::from)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use rusqlite::StatementStatus;
+
+    use super::*;
+
+    #[test]
+    fn a_statement_is_planned_once_whatever_its_arguments() {
+        let folder = tempfile::tempdir().unwrap();
+        let (connection, _lock) = open_for_writing(&folder.path().join("store.db")).unwrap();
+        let mut statement = connection.prepare("SELECT 1 FROM ledger WHERE id = 'a' AND kind = ?1 LIMIT ?2").unwrap();
+        for kind in ["order", "allowance"] {
+            assert_eq!(statement.exists((kind, 1)), Ok(false));
+        }
+        assert_eq!(statement.get_status(StatementStatus::RePrepare), 0);
+    }
 }

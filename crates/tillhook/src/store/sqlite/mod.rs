@@ -118,7 +118,7 @@ impl Readers {
 impl Driver for Sqlite {
     fn transact(&self, access: Access, job: Job) -> BoxFuture<'_, Output> {
         match access {
-            Access::Read => Box::pin(self.read(job)),
+            Access::Read | Access::LookUp => Box::pin(self.read(job)),
             Access::Accept | Access::Write | Access::Exclusive => Box::pin(self.writer.write(access, job)),
         }
     }
