@@ -148,6 +148,22 @@ impl Server {
         self.until(|status| status["deliveries"]["waiting"] == 0).await
     }
 
+    /// Waits until all that is stored is indexed for erasure, and tells how long that took.
+    pub async fn until_indexed(&self) -> Result<Duration> {
+        let began = Instant::now();
+        loop {
+            let request = self.client.get(format!("{}/metrics", self.admin)).bearer_auth(TOKEN);
+            let page = request.send().await?.error_for_status()?.text().await?;
+            // A release without that index has no such line.
+            let left = page.lines().find_map(|line| line.strip_prefix("tillhook_erasure_unindexed "));
+            if left.is_none_or(|left| left.parse() == Ok(0.0)) {
+                return Ok(began.elapsed());
+            }
+            ensure!(began.elapsed() < PATIENCE, "the indexing did not finish");
+            sleep(Duration::from_millis(100)).await;
+        }
+    }
+
     /// Runs one of the binary's commands with this server's config, and times it.
     pub async fn command(&self, args: &[&str]) -> Result<Duration> {
         let began = Instant::now();

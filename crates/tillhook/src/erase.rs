@@ -1,12 +1,13 @@
 //! Erasing one person's data, for good.
 //!
-//! Everything that is still stored is searched, since an index knows only some of the places where an address can be.
 //! A finished event or fact loses its body. One that is unapplied, waiting or dead is redacted, so that the ledger and
 //! the app still hear of the payment, and loses its body once that is done. Tombstones do the same to later events.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     query::RequestError,
@@ -16,19 +17,22 @@ use crate::{
         Store, StoreError,
         erasure::{
             ErasureBatch,
-            person::{self, Person},
-            search::{Place, Search},
+            person::{self, ID_PREFIXES, Person},
+            search::Search,
         },
         prune::BATCH,
     },
+    worker::{POLL, Pulse},
 };
 
 /// No buyer has this many events and facts. It bounds the search's memory.
 const MAX_MESSAGES: usize = 500_000;
 /// An address that this many customers have is a placeholder, not a person's.
 const MAX_CUSTOMERS: usize = 1000;
-/// The ids that can name whom to erase: a customer's, and those of a guest's payment.
-const ID_PREFIXES: [&str; 5] = ["cus_", "pi_", "cs_", "ch_", "py_"];
+/// What is applied within this time is indexed together, to share commits.
+const INDEX_AFTER: Duration = Duration::from_secs(5);
+/// Deliveries may wait for days, as in an outage, so a step of indexing waits no longer than this for other work.
+const MAX_INDEX_WAIT: Duration = Duration::from_secs(10);
 
 /// Whose data to erase.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,7 +69,7 @@ pub struct Erasure {
     /// records that have it in passing.
     pub left: Vec<String>,
     /// Whether old copies may stay in the database's free space or log until those are overwritten. That is so with
-    /// PostgreSQL, with a SQLite file of over 128 MiB, and during a backup.
+    /// PostgreSQL, and with SQLite during a backup.
     pub may_linger: bool,
 }
 
@@ -96,26 +100,20 @@ impl Eraser {
         if !request.dry_run {
             self.erase_found(source, &search).await?;
             // What was recorded meanwhile may have copied a reference from a row that wasn't erased yet.
-            search.messages.clear();
-            search.replies.clear();
-            self.erase_found(source, &self.search_on(search).await?).await?;
+            self.erase_found(source, &self.search_on(search.resume()).await?).await?;
             erasure.may_linger = !self.store.driver.purge(true).await?;
             tracing::info!(source, events = erasure.events, facts = erasure.facts, "a customer was erased");
         }
         Ok(erasure)
     }
 
-    /// Searches what has been stored since the last pass.
+    /// Searches to the end of a pass.
     async fn search_on(&self, mut search: Search) -> Result<Search, RequestError> {
-        for place in Place::ALL {
-            let mut has_more = true;
-            while has_more {
-                let page = self.store.search_page(search, place, self.settings.get());
-                (search, has_more) = self.signals.pacer.paced(page).await?;
-                if search.messages.len() > MAX_MESSAGES || search.person.customers.len() > MAX_CUSTOMERS {
-                    let problem = "this leads to too much to be one person's; erase each customer by their id";
-                    return Err(RequestError::Conflict(problem.into()));
-                }
+        while !search.is_done() {
+            search = self.signals.pacer.paced(self.store.search_page(search, self.settings.get())).await?;
+            if search.messages.len() > MAX_MESSAGES || search.person.customers.len() > MAX_CUSTOMERS {
+                let problem = "this leads to too much to be one person's; erase each customer by their id";
+                return Err(RequestError::Conflict(problem.into()));
             }
         }
         Ok(search)
@@ -124,7 +122,8 @@ impl Eraser {
     /// What leads to other things goes last, so that a run which is cut short can find the rest again.
     async fn erase_found(&self, source: &str, search: &Search) -> Result<(), StoreError> {
         let replies = Vec::from_iter(search.replies.iter().copied());
-        let ids = search.person.words().rchunks(BATCH).chain(search.references.chunks(BATCH));
+        let references = Vec::from_iter(search.references.iter().cloned());
+        let ids = search.person.words().rchunks(BATCH).chain(references.chunks(BATCH));
         let mut batches: Vec<_> = replies.chunks(BATCH).map(|seqs| ErasureBatch::Replies(seqs.to_vec())).collect();
         batches.extend(search.messages.rchunks(BATCH).map(|keys| ErasureBatch::Messages(keys.to_vec())));
         batches.extend(ids.map(|ids| ErasureBatch::Rows(ids.to_vec())));
@@ -132,6 +131,38 @@ impl Eraser {
             self.signals.pacer.paced(self.store.erase(source.to_owned(), found, self.settings.get())).await?;
         }
         Ok(())
+    }
+
+    /// Indexes what has been stored. Only this instance's applies wake it, so an idle one asks the database nothing.
+    pub async fn keep_index(&self, stop: &CancellationToken, pulse: Pulse) {
+        let indexing = async {
+            loop {
+                sleep(INDEX_AFTER).await;
+                let changed = self.signals.ledger_changed.notified();
+                while pulse.note(self.catch_up(&pulse).await).is_err() {
+                    sleep(pulse.pause()).await;
+                }
+                changed.await;
+            }
+        };
+        stop.run_until_cancelled(indexing).await;
+    }
+
+    async fn catch_up(&self, pulse: &Pulse) -> Result<(), StoreError> {
+        loop {
+            let began = Instant::now();
+            while self.signals.pacer.is_flooded()
+                || began.elapsed() < MAX_INDEX_WAIT && self.store.is_busy(self.settings.get()).await?
+            {
+                sleep(POLL).await;
+            }
+            let began = Instant::now();
+            if !pulse.step(self.store.index_next()).await? {
+                return Ok(());
+            }
+            // Live traffic gets at least half of the writer's time.
+            sleep(began.elapsed().min(POLL)).await;
+        }
     }
 }
 
@@ -142,7 +173,7 @@ fn summary(search: &Search) -> Erasure {
         events: search.messages.len() as u64 - facts,
         facts,
         replies: search.replies.len() as u64,
-        ledger_rows: search.ledger_rows,
+        ledger_rows: search.ledger_rows.len() as u64,
         left: search.left.iter().cloned().collect(),
         ..Erasure::default()
     }

@@ -111,6 +111,8 @@ impl Scrape {
         page.gauge("last_event_timestamp_seconds", "When the latest event was stored.", last)?;
         let help = "How long the oldest unapplied event has waited.";
         page.gauge("unapplied_age_seconds", help, [(vec![], seconds(gauges.unapplied_age))])?;
+        let help = "About how many bodies, replies and ledger rows are yet to be indexed for erasure.";
+        page.gauge("erasure_unindexed", help, [(vec![], gauges.unindexed as f64)])?;
 
         let each = || destinations.iter().map(|(one, age)| (("destination", &*one.name), one.paused, *age));
         let deliveries = each().flat_map(|(label, ..)| {

@@ -34,6 +34,7 @@ pub(crate) enum Role {
     Sync(String),
     Rebuild,
     Prune,
+    ErasureIndex,
     Alerts,
     Heartbeat,
 }
@@ -55,6 +56,7 @@ impl fmt::Display for Role {
             Self::Sync(source) => write!(f, "sync/{source}"),
             Self::Rebuild => f.write_str("rebuild"),
             Self::Prune => f.write_str("prune"),
+            Self::ErasureIndex => f.write_str("erasure index"),
             Self::Alerts => f.write_str("alerts"),
             Self::Heartbeat => f.write_str("heartbeat"),
         }

@@ -48,8 +48,13 @@ pub async fn operations(bench: &Bench) -> Result<()> {
     for events in bench.sizes(10_000) {
         let (mut server, sink) = forwarding(bench).await?;
         Rates::measure(&server, &sink, Load::mixed(events)?, 0).await?;
-        reads(&server, &format!("with {events} events")).await?;
         let customer = first(&server, "/v1/subscriptions", "customer").await?;
+        let search = ["erase", &customer, "--dry-run"];
+        let unindexed = server.command(&search).await?;
+        report(&format!("erase's search straight after a flood of {events} events"), seconds(unindexed));
+        report(&format!("indexing {events} events for erase"), seconds(server.until_indexed().await?));
+        reads(&server, &format!("with {events} events")).await?;
+        report(&format!("erase's search among {events} events"), seconds(server.command(&search).await?));
         report(&format!("erase among {events} events"), seconds(server.command(&["erase", &customer, "--yes"]).await?));
         report(&format!("backup of {events} events"), seconds(server.command(&["backup", "backup.db"]).await?));
         if bench.store == StoreKind::Sqlite {

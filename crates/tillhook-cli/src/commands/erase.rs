@@ -12,7 +12,7 @@ use super::describe::counted;
 use crate::client::Remote;
 use crate::output::{Escaped, Output};
 
-/// The server reads every stored body a few times before it answers.
+/// After an upgrade the server may read every stored body a few times before it answers.
 const TIMEOUT: Duration = Duration::from_secs(6 * 3600);
 const TICK: Duration = Duration::from_millis(100);
 
@@ -34,7 +34,7 @@ pub struct Args {
 pub async fn run(args: Args, file: Option<&Path>) -> anyhow::Result<ExitCode> {
     let client = args.remote.client(file)?;
     let request = EraseRequest { customer: args.customer, source: args.source, dry_run: !args.confirmation.yes };
-    let spinner = ProgressBar::new_spinner().with_message("searching every body").with_finish(ProgressFinish::AndClear);
+    let spinner = ProgressBar::new_spinner().with_message("searching").with_finish(ProgressFinish::AndClear);
     spinner.enable_steady_tick(TICK);
     // In the body, so that no proxy logs the address.
     let erasure: Erasure = client.post(&["erase"]).with_body(&request).within(TIMEOUT).json().await?;

@@ -39,6 +39,9 @@ pub trait Internals: Sized {
     /// One round of the pruner. Gives the number of bodies removed.
     async fn prune(&self) -> Result<u64, StoreError>;
 
+    /// One step of indexing for erasure. Tells whether there may be more to do.
+    async fn index_once(&self) -> Result<bool, StoreError>;
+
     /// Counts what the HTTP server in front of the receiver turned away.
     fn count_shed(&self, shed: Shed);
 }
@@ -78,6 +81,10 @@ impl Internals for Engine {
 
     async fn prune(&self) -> Result<u64, StoreError> {
         self.inner.pruner.prune().await
+    }
+
+    async fn index_once(&self) -> Result<bool, StoreError> {
+        self.inner.store.index_next().await
     }
 
     fn count_shed(&self, shed: Shed) {

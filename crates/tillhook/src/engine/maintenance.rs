@@ -78,7 +78,7 @@ impl Engine {
     /// Removes one person's e-mail addresses, names, postal addresses and metadata from all that is stored, and from
     /// whatever arrives about them later. Ids, amounts and states stay, and so do references that aren't e-mail addresses.
     ///
-    /// It reads every stored body a few times over, without holding up other work. It is safe to repeat.
+    /// It reads what an index leads to, and whatever a running engine has yet to index. It is safe to repeat.
     ///
     /// # Errors
     ///

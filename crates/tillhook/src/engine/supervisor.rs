@@ -54,7 +54,7 @@ pub(super) async fn run(parts: &Arc<Parts>, shutdown: &CancellationToken) {
 }
 
 fn roles(settings: &Settings) -> Vec<Role> {
-    let mut roles = vec![Role::Apply, Role::Alerts, Role::Rebuild, Role::Prune, Role::Heartbeat];
+    let mut roles = vec![Role::Apply, Role::Alerts, Role::Rebuild, Role::Prune, Role::ErasureIndex, Role::Heartbeat];
     roles.extend(settings.destinations.iter().map(|destination| match destination.target.tables() {
         Some(_) => Role::Tables(destination.name.clone()),
         None => Role::Deliver(destination.name.clone()),
@@ -92,6 +92,7 @@ impl Supervised {
             Role::Sync(source) => parts.syncer.run_jobs(source, stop, pulse).await,
             Role::Rebuild => parts.rebuilder.run(stop, pulse).await,
             Role::Prune => parts.pruner.run(stop, pulse).await,
+            Role::ErasureIndex => parts.eraser.keep_index(stop, pulse).await,
             Role::Alerts => parts.alerter.run(stop, pulse).await,
             Role::Heartbeat => heartbeat(parts, stop, pulse).await,
         }

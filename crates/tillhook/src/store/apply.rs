@@ -17,6 +17,7 @@ use super::{
     alerts::{self, Episode},
     codec,
     driver::{Access, Tx},
+    erasure::{index, item::Place},
     promotions,
     value::{FromRow, Row, from_columns, params},
 };
@@ -175,7 +176,9 @@ pub(crate) async fn packed_body(tx: &Tx, message: MessageKey) -> Result<Option<V
 /// Marks events as applied, and gives those that no other instance had applied meanwhile.
 pub(crate) async fn take_unapplied(tx: &Tx, seqs: Vec<i64>) -> Result<HashSet<i64>, StoreError> {
     let sql = "DELETE FROM unapplied WHERE event = ?1 RETURNING event";
-    Ok(tx.query_each::<i64, 1>(sql, seqs.into_iter().map(|seq| params![seq])).await?.into_iter().collect())
+    let taken: Vec<i64> = tx.query_each(sql, seqs.into_iter().map(|seq| params![seq])).await?;
+    index::queue(tx, Place::Events, taken.iter().copied())?;
+    Ok(taken.into_iter().collect())
 }
 
 /// Moves a timer that can't be fired now, or stops it.

@@ -5,6 +5,7 @@ use super::{
     alerts::{self, KnownDestination},
     counters::Totals,
     driver::Access,
+    erasure::index,
     query::status::last_event_at,
     table_changes,
     value::params,
@@ -21,6 +22,8 @@ pub(crate) struct Gauges {
     pub last_event_at: Option<Millis>,
     /// How long the oldest unapplied event has waited.
     pub unapplied_age: Millis,
+    /// About how many items the index for erasure has yet to file.
+    pub unindexed: i64,
     /// Each with the age of its backlog.
     pub destinations: Vec<(KnownDestination, Millis)>,
 }
@@ -46,6 +49,7 @@ impl Store {
                 alerts: alerts::open(&tx).await?,
                 last_event_at: last_event_at(&tx).await?,
                 unapplied_age: age(tx.first(unapplied, &[]).await?),
+                unindexed: index::backlog(&tx).await?,
                 destinations: destinations.into_iter().zip(ages).collect(),
             })
         })

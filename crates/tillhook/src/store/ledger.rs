@@ -8,6 +8,7 @@ use tillhook_core::ledger::{Key, Ledger, Missing, Scope, StoredRow};
 use super::{
     Store, StoreError, codec,
     driver::{Access, Tx},
+    erasure::{index, item::Place},
     value::{Param, from_columns, params},
 };
 use crate::clock::Millis;
@@ -154,6 +155,8 @@ impl WorkingSets {
             )?;
             // SQLite rewrites the index entries of each column that is set, and in a large store they lie far apart.
             tx.execute_each("UPDATE ledger SET parent = ?1, due_by = ?2, state = ?3 WHERE seq = ?4", in_place)?;
+            let rewritten = rows.iter().filter_map(|row| Some(self.loaded[set].get(&row.key)?.as_ref()?.seq));
+            index::queue(tx, Place::Ledger, rewritten)?;
         }
         Ok(())
     }

@@ -10,6 +10,7 @@ use super::{
     apply::{KNOWN_KIND, SMALL_BODY_BYTES, packed_body},
     codec,
     driver::Tx,
+    erasure::{index, item::Place},
     event_index::named_by,
     query::ledger::LookUp,
     value::{FromRow, Row, from_columns, params},
@@ -74,18 +75,8 @@ pub(crate) async fn bodies(tx: &Tx, keys: &[MessageKey]) -> Result<Vec<Body>, St
     Ok(found)
 }
 
-pub(crate) async fn bodies_after(
-    tx: &Tx,
-    table: MessageTable,
-    after: i64,
-    limit: usize,
-) -> Result<Vec<Body>, StoreError> {
-    let (select, seq) = table.bodies();
-    tx.query(&format!("{select} {seq} > ?1 ORDER BY {seq} LIMIT ?2"), &params![after, limit]).await
-}
-
 /// Replaces a packed body, or deletes it.
-pub(crate) fn write_bodies(tx: &Tx, bodies: &[(MessageKey, Option<Vec<u8>>)]) -> Result<(), StoreError> {
+pub(crate) async fn write_bodies(tx: &Tx, bodies: &[(MessageKey, Option<Vec<u8>>)]) -> Result<(), StoreError> {
     let of = |facts: bool| bodies.iter().filter(move |(key, _)| key.is_fact() == facts);
     tx.execute_each(
         "UPDATE facts SET body = ?2 WHERE seq = ?1",
@@ -96,7 +87,8 @@ pub(crate) fn write_bodies(tx: &Tx, bodies: &[(MessageKey, Option<Vec<u8>>)]) ->
         of(false).filter_map(|(key, body)| Some(params![key.0, body.as_ref()?])),
     )?;
     let deleted = of(false).filter(|(_, body)| body.is_none());
-    tx.execute_each("DELETE FROM bodies WHERE event = ?1", deleted.map(|(key, _)| params![key.0]))
+    tx.execute_each("DELETE FROM bodies WHERE event = ?1", deleted.map(|(key, _)| params![key.0]))?;
+    index::refresh(tx, bodies.iter().map(|(key, _)| (*key).into()).collect()).await
 }
 
 pub(crate) fn drop_terms(tx: &Tx, terms: &[(String, MessageKey)]) -> Result<(), StoreError> {
@@ -263,19 +255,22 @@ pub(crate) async fn owned_by(tx: &Tx, source: &str, ids: &[String]) -> Result<Ve
     tx.query_each("SELECT id FROM ledger WHERE customer = ?1 AND source || '' = ?2 AND kind <> 'reference'", runs).await
 }
 
-pub(crate) async fn ledger_after(tx: &Tx, after: i64, limit: usize) -> Result<Vec<LedgerRow>, StoreError> {
-    let sql = format!("{LEDGER_ROWS} WHERE seq > ?1 AND {} ORDER BY seq LIMIT ?2", *KNOWN_KIND);
-    tx.query(&sql, &params![after, limit]).await
+/// The rows with these seqs.
+pub(crate) async fn ledger_numbered(tx: &Tx, seqs: &[i64]) -> Result<Vec<LedgerRow>, StoreError> {
+    let runs: Vec<_> = seqs.iter().map(|seq| params![*seq]).collect();
+    tx.query_each(&format!("{LEDGER_ROWS} WHERE seq = ?1 AND {}", *KNOWN_KIND), runs).await
 }
 
-pub(crate) fn write_states(tx: &Tx, rows: &[LedgerRow]) -> Result<(), StoreError> {
+pub(crate) async fn write_states(tx: &Tx, rows: &[LedgerRow]) -> Result<(), StoreError> {
     let states = rows.iter().map(|row| codec::pack_state(&row.state)).collect::<Result<Vec<_>, _>>()?;
     let runs = rows.iter().zip(&states).map(|(row, state)| params![row.seq, state]);
-    tx.execute_each("UPDATE ledger SET state = ?2 WHERE seq = ?1", runs)
+    tx.execute_each("UPDATE ledger SET state = ?2 WHERE seq = ?1", runs)?;
+    index::refresh(tx, rows.iter().map(|row| Place::Ledger.key(row.seq)).collect()).await
 }
 
-pub(crate) fn drop_rows(tx: &Tx, rows: &[LedgerRow]) -> Result<(), StoreError> {
-    tx.execute_each("DELETE FROM ledger WHERE seq = ?1", rows.iter().map(|row| params![row.seq]))
+pub(crate) async fn drop_rows(tx: &Tx, rows: &[LedgerRow]) -> Result<(), StoreError> {
+    tx.execute_each("DELETE FROM ledger WHERE seq = ?1", rows.iter().map(|row| params![row.seq]))?;
+    index::refresh(tx, rows.iter().map(|row| Place::Ledger.key(row.seq)).collect()).await
 }
 
 /// What is remembered of an erased id or address.
@@ -286,7 +281,7 @@ pub(crate) struct Tombstone {
 }
 from_columns!(Tombstone: named, erased_at);
 
-fn digest(source: &str, word: &str) -> Vec<u8> {
+pub(super) fn digest(source: &str, word: &str) -> Vec<u8> {
     Sha256::new().chain_update(source).chain_update([0]).chain_update(word).finalize()[..16].to_vec()
 }
 

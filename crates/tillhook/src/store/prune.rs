@@ -61,7 +61,7 @@ impl Store {
             let aged_until = tx.now().await? - millis(settings.keep_bodies);
             let mut aged = replies::after(&tx, 0, BATCH).await?;
             aged.retain(|reply| reply.received_at <= aged_until);
-            replies::delete(&tx, &aged.iter().map(|reply| reply.seq).collect::<Vec<_>>())?;
+            replies::delete(&tx, &aged.iter().map(|reply| reply.seq).collect::<Vec<_>>()).await?;
             let keys = aged.iter().filter_map(|reply| reply.observation()).flat_map(|observation| observation.keys());
             let ids: BTreeSet<_> = keys.map(|key| key.id).collect();
             prune_ledger(&tx, ids.into_iter().collect(), &settings).await?;
@@ -106,7 +106,7 @@ async fn prune(tx: &Tx, keys: &[MessageKey], settings: &Settings) -> Result<u64,
         gone.push((body.key, None));
     }
     personal::drop_terms(tx, &emails)?;
-    personal::write_bodies(tx, &gone)?;
+    personal::write_bodies(tx, &gone).await?;
     prune_ledger(tx, ids.into_iter().collect(), settings).await?;
     Ok(gone.len() as u64)
 }
@@ -133,7 +133,7 @@ async fn prune_ledger(tx: &Tx, ids: Vec<String>, settings: &Settings) -> Result<
         rows.retain(|_| named_later.next() == Some(false));
     }
     table_changes::note_rewritten(tx, &rows).await?;
-    personal::write_states(tx, &rows)
+    personal::write_states(tx, &rows).await
 }
 
 /// The row without its personal data, if it had any.

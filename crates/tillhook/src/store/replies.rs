@@ -5,6 +5,7 @@ use tillhook_core::ledger::Observation;
 use super::{
     StoreError, codec,
     driver::Tx,
+    erasure::{index, item::Place},
     value::{from_columns, params},
     work::{MAX_BATCH_BYTES, NewReply},
 };
@@ -48,11 +49,19 @@ pub(super) fn keep(tx: &Tx, replies: &[&NewReply], now: Millis) -> Result<(), St
     )
 }
 
+const REPLIES: &str =
+    "SELECT seq, received_at, source, nullif(account, ''), object, question, second, body FROM stripe_replies";
+
+/// The replies with these seqs.
+pub(super) async fn numbered(tx: &Tx, seqs: &[i64]) -> Result<Vec<StoredReply>, StoreError> {
+    let runs: Vec<_> = seqs.iter().map(|seq| params![*seq]).collect();
+    tx.query_each(&format!("{REPLIES} WHERE seq = ?1"), runs).await
+}
+
 /// The next replies, oldest first: at most `limit`, and fewer if they are large.
 pub(super) async fn after(tx: &Tx, seq: i64, limit: usize) -> Result<Vec<StoredReply>, StoreError> {
-    let sql = "SELECT seq, received_at, source, nullif(account, ''), object, question, second, body
-               FROM stripe_replies WHERE seq > ?1 ORDER BY seq LIMIT ?2";
-    let mut replies: Vec<StoredReply> = tx.query(sql, &params![seq, limit]).await?;
+    let sql = format!("{REPLIES} WHERE seq > ?1 ORDER BY seq LIMIT ?2");
+    let mut replies: Vec<StoredReply> = tx.query(&sql, &params![seq, limit]).await?;
     let mut bytes = 0;
     replies.retain(|reply| {
         let has_room = bytes < MAX_BATCH_BYTES;
@@ -62,8 +71,9 @@ pub(super) async fn after(tx: &Tx, seq: i64, limit: usize) -> Result<Vec<StoredR
     Ok(replies)
 }
 
-pub(super) fn delete(tx: &Tx, seqs: &[i64]) -> Result<(), StoreError> {
-    tx.execute_each("DELETE FROM stripe_replies WHERE seq = ?1", seqs.iter().map(|seq| params![*seq]))
+pub(super) async fn delete(tx: &Tx, seqs: &[i64]) -> Result<(), StoreError> {
+    tx.execute_each("DELETE FROM stripe_replies WHERE seq = ?1", seqs.iter().map(|seq| params![*seq]))?;
+    index::refresh(tx, seqs.iter().map(|seq| Place::Replies.key(*seq)).collect()).await
 }
 
 /// Deletes a source's replies that are about any of the ids, or belong to one.
@@ -73,5 +83,5 @@ pub(super) async fn delete_about(tx: &Tx, source: &str, ids: &[String]) -> Resul
     let mut seqs: Vec<i64> = tx.query_each(sql, ids.iter().map(|id| params![id, source]).collect::<Vec<_>>()).await?;
     seqs.sort_unstable();
     seqs.dedup();
-    delete(tx, &seqs)
+    delete(tx, &seqs).await
 }

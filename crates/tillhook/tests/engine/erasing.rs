@@ -1,5 +1,7 @@
 //! After `erase`, a person's details are nowhere, and the money is still accounted for.
 
+mod index;
+
 use tillhook::{
     EraseRequest, Erasure,
     internal::Internals,

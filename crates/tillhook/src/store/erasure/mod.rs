@@ -1,5 +1,7 @@
 //! An erasure's transactions.
 
+pub(super) mod index;
+pub(super) mod item;
 pub(super) mod later;
 pub(crate) mod person;
 mod redact;
@@ -40,7 +42,7 @@ impl Store {
             let rules = rules::in_force(&tx, &settings.rules).await?;
             match found {
                 ErasureBatch::Messages(keys) => remove::erase_messages(&tx, &source, &keys, &rules).await,
-                ErasureBatch::Replies(seqs) => replies::delete(&tx, &seqs),
+                ErasureBatch::Replies(seqs) => replies::delete(&tx, &seqs).await,
                 ErasureBatch::Rows(ids) => remove::erase_rows(&tx, &source, &ids, &rules).await,
             }
         })

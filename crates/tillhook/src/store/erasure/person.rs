@@ -7,6 +7,8 @@ use tillhook_core::json;
 
 use crate::store::{MessageKey, personal::is_email};
 
+/// The ids that can name whom to erase: a customer's, and those of a guest's payment.
+pub(crate) const ID_PREFIXES: [&str; 5] = ["cus_", "pi_", "cs_", "ch_", "py_"];
 /// The fields by which an object names things that have the same owner.
 const ID_FIELDS: [&str; 8] =
     ["id", "payment_intent", "charge", "latest_charge", "session", "subscription", "invoice", "setup_intent"];
@@ -80,6 +82,13 @@ impl Links {
 
     pub fn words(&self) -> impl Iterator<Item = &String> {
         self.customer.iter().chain(&self.ids).chain(&self.emails)
+    }
+
+    /// The words by which a person can [claim](Person::claim) the record. Beside a customer's id, another counts only if
+    /// the operator gave it.
+    pub fn leads(&self) -> impl Iterator<Item = &String> {
+        let can_be_given = |word: &str| is_email(word) || ID_PREFIXES.iter().any(|prefix| word.starts_with(prefix));
+        self.words().filter(move |word| self.customer.as_ref().is_none_or(|id| id == *word) || can_be_given(word))
     }
 }
 
@@ -160,9 +169,17 @@ impl Person {
     }
 
     fn has_address(&self, word: &[u8]) -> bool {
-        word.contains(&b'@')
-            && self.known.contains(String::from_utf8_lossy(word).trim_end_matches('.').to_lowercase().as_bytes())
+        as_address(word).is_some_and(|address| self.known.contains(address.as_bytes()))
     }
+}
+
+/// The e-mail addresses that are anywhere in `text`, in small letters.
+pub(super) fn addresses(text: &[u8]) -> impl Iterator<Item = String> {
+    split(text).filter_map(as_address)
+}
+
+fn as_address(word: &[u8]) -> Option<String> {
+    word.contains(&b'@').then(|| String::from_utf8_lossy(word).trim_end_matches('.').to_lowercase())
 }
 
 /// Cuts text wherever neither an id nor an e-mail address could go on.

@@ -36,7 +36,7 @@ pub(super) async fn erase_messages(
     }
     personal::drop_terms(tx, &emails)?;
     personal::drop_replies(tx, work.values())?;
-    personal::write_bodies(tx, &kept)?;
+    personal::write_bodies(tx, &kept).await?;
     personal::hold(tx, &work)
 }
 
@@ -79,8 +79,8 @@ pub(super) async fn erase_rows(tx: &Tx, source: &str, ids: &[String], rules: &Ru
     }
     table_changes::note_rewritten(tx, &changed).await?;
     table_changes::note_rewritten(tx, &gone).await?;
-    personal::write_states(tx, &changed)?;
-    personal::drop_rows(tx, &gone)
+    personal::write_states(tx, &changed).await?;
+    personal::drop_rows(tx, &gone).await
 }
 
 /// A source's rows with these ids, by their seq.

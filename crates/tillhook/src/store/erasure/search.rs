@@ -1,4 +1,5 @@
-//! One pass over every body, reply and ledger row, in short reads.
+//! One pass of the search for a person, in short reads. It reads what the [index](super::index) has yet to file, and then
+//! what their words lead to.
 
 use std::{
     collections::{BTreeSet, HashSet},
@@ -10,32 +11,47 @@ use tillhook_core::{
     pseudonym::is_address,
 };
 
-use super::person::{Links, Person};
+use super::{
+    index::{self, QUEUE_PAGE},
+    item::{self, Item, ItemKey, NOBODY, Place},
+    person::{Links, Person},
+};
 use crate::{
     settings::Settings,
     store::{
         MessageKey, Store, StoreError,
         driver::{Access, Tx},
-        personal::{self, LedgerRow, MessageTable},
-        replies,
+        personal::{self, Body, LedgerRow},
     },
 };
 
-/// A read of this many rows takes a few milliseconds.
+/// A read of this many items takes a few milliseconds.
 const PAGE: usize = 512;
+const WORDS_PER_LOOK_UP: usize = 8;
+/// Words that lead to more items than this have a placeholder among them. Reading everything then bounds the memory.
+const MAX_LOOKED_UP: usize = 100_000;
 const MAX_LEFT: usize = 100;
 
-/// Where a search looks.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Place {
-    Events,
-    Facts,
-    Replies,
-    Ledger,
-}
-
-impl Place {
-    pub const ALL: [Self; 4] = [Self::Events, Self::Facts, Self::Replies, Self::Ledger];
+/// What a pass lists next. It goes the way that items do, so one that moves meanwhile is met later on.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Stage {
+    #[default]
+    Start,
+    /// What is ahead of the index's cursors.
+    Unfiled,
+    Unapplied {
+        after: i64,
+    },
+    Queued {
+        after: i64,
+    },
+    /// The words from this one on.
+    Words {
+        from: usize,
+    },
+    /// What has been stored since, with no stage to follow.
+    Newer,
+    Done,
 }
 
 #[derive(Default)]
@@ -46,36 +62,34 @@ pub(crate) struct Search {
     pub messages: Vec<MessageKey>,
     found: HashSet<MessageKey>,
     pub replies: BTreeSet<i64>,
-    /// The last seq that was read in each place. This and the rest are as of the latest pass.
+    /// This and the rest are as of the latest pass.
+    stage: Stage,
+    /// The index's cursors when the pass began.
+    filed_to: [i64; Place::ALL.len()],
+    /// The last seq that was listed in each place.
     reached: [i64; Place::ALL.len()],
+    /// Listed, and yet to be read.
+    unread: Vec<ItemKey>,
+    looked_up: HashSet<ItemKey>,
     /// The references that are the given e-mail address, or an address that nobody has any more.
-    pub references: Vec<String>,
-    pub ledger_rows: u64,
+    pub references: BTreeSet<String>,
+    /// The seqs of their rows that hold personal data.
+    pub ledger_rows: BTreeSet<i64>,
     pub left: BTreeSet<String>,
 }
 
 impl Store {
-    /// Searches the next page of a place, and tells whether there may be more.
-    pub(crate) async fn search_page(
-        &self,
-        mut search: Search,
-        place: Place,
-        settings: Arc<Settings>,
-    ) -> Result<(Search, bool), StoreError> {
+    /// Searches the next page.
+    pub(crate) async fn search_page(&self, mut search: Search, settings: Arc<Settings>) -> Result<Search, StoreError> {
         self.transact(Access::Read, async move |tx| {
-            let after = search.reached[place as usize];
-            let last = match place {
-                Place::Events => search.bodies(&tx, MessageTable::Events, after).await?,
-                Place::Facts => search.bodies(&tx, MessageTable::Facts, after).await?,
-                Place::Replies => search.replies(&tx, after).await?,
-                Place::Ledger => search.ledger(&tx, after, &settings.rules).await?,
-            };
-            let last = last.unwrap_or(after);
-            search.reached[place as usize] = last;
-            // A short page is the end, since on a busy server an empty one might never come. Replies come slowly, and
-            // large ones shorten a page.
-            let has_more = if place == Place::Replies { last > after } else { last - after >= PAGE as i64 };
-            Ok((search, has_more))
+            if search.unread.is_empty() {
+                search.unread = search.list(&tx).await?;
+            }
+            let page: Vec<_> = search.unread.drain(..PAGE.min(search.unread.len())).collect();
+            for item in item::load(&tx, &page).await? {
+                search.judge(&tx, &item, &settings.rules).await?;
+            }
+            Ok(search)
         })
         .await
     }
@@ -92,125 +106,155 @@ impl Search {
         Self { source, person, messages, found, replies, ..Self::default() }
     }
 
-    /// Looks through a page, and gives its last seq.
-    async fn bodies(&mut self, tx: &Tx, table: MessageTable, after: i64) -> Result<Option<i64>, StoreError> {
-        let page = personal::bodies_after(tx, table, after, PAGE).await?;
-        for body in &page {
-            if body.source != self.source || self.found.contains(&body.key) {
-                continue;
+    /// Goes on with what has been stored since the pass, and forgets the messages and replies that it found.
+    pub fn resume(self) -> Self {
+        Self { stage: Stage::Newer, messages: Vec::new(), replies: BTreeSet::new(), ..self }
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.stage == Stage::Done && self.unread.is_empty()
+    }
+
+    /// Gives the next items to read, and moves past them. A short page ends its stage, since on a busy server an empty one
+    /// might never come.
+    async fn list(&mut self, tx: &Tx) -> Result<Vec<ItemKey>, StoreError> {
+        let mut keys = Vec::new();
+        self.stage = match self.stage {
+            Stage::Start => {
+                self.filed_to = index::cursors(tx).await?;
+                self.reached = self.filed_to;
+                Stage::Unfiled
             }
-            let json = body.unpack(tx).await?;
-            if !self.person.appears_in(&json) {
-                continue;
+            Stage::Unfiled | Stage::Newer => {
+                for place in Place::ALL {
+                    let reached = &mut self.reached[place as usize];
+                    let page = place.keys_after(tx, *reached, PAGE).await?;
+                    *reached = page.last().map_or(*reached, |key| key.seq());
+                    keys.extend(&page);
+                    if page.len() == PAGE {
+                        return Ok(keys);
+                    }
+                }
+                if self.stage == Stage::Newer { Stage::Done } else { Stage::Unapplied { after: 0 } }
             }
-            let mut links = Links::of_message(body.key, &json);
-            // The address may have been its reference under keys that have changed since.
-            for term in personal::address_terms(&json) {
-                let address = term.trim().to_lowercase();
-                if self.person.is_named(&address) && personal::has_term(tx, &term, body.key).await? {
-                    links.emails.push(address);
+            Stage::Unapplied { after } => {
+                keys = index::unapplied(tx, after, self.filed_to[Place::Events as usize], PAGE).await?;
+                keys.get(PAGE - 1).map_or(Stage::Queued { after: 0 }, |last| Stage::Unapplied { after: last.seq() })
+            }
+            Stage::Queued { after } => {
+                let entries = index::queued_after(tx, after).await?;
+                keys.extend(entries.iter().flat_map(|(_, queued)| queued));
+                entries.get(QUEUE_PAGE - 1).map_or(Stage::Words { from: 0 }, |(last, _)| Stage::Queued { after: *last })
+            }
+            Stage::Words { from } => {
+                let mut words: Vec<_> = self.person.words()[from..].iter().take(WORDS_PER_LOOK_UP).cloned().collect();
+                let next = if words.is_empty() { Stage::Done } else { Stage::Words { from: from + words.len() } };
+                words.extend((from == 0).then(|| NOBODY.to_owned()));
+                keys = index::look_up(tx, &self.source, &words, MAX_LOOKED_UP).await?;
+                let is_cut_short = keys.len() >= MAX_LOOKED_UP;
+                keys.retain(|key| self.looked_up.insert(*key));
+                if is_cut_short || self.looked_up.len() >= MAX_LOOKED_UP {
+                    keys.clear();
+                    self.reached = Default::default();
+                    Stage::Newer
+                } else {
+                    next
                 }
             }
-            if self.person.claim(&links) {
-                self.found.insert(body.key);
-                self.messages.push(body.key);
-            } else if self.person.address_appears_in(&json) {
-                self.leave(links.customer.as_ref().unwrap_or(&body.id));
-            }
-        }
-        Ok(page.last().map(|body| body.key.0.abs()))
+            Stage::Done => Stage::Done,
+        };
+        Ok(keys)
     }
 
-    async fn replies(&mut self, tx: &Tx, after: i64) -> Result<Option<i64>, StoreError> {
-        let page = replies::after(tx, after, PAGE).await?;
-        for reply in &page {
-            if reply.source != self.source || self.replies.contains(&reply.seq) {
-                continue;
+    /// Whatever this goes by must be among the item's [clues](Item::clues).
+    async fn judge(&mut self, tx: &Tx, item: &Item, rules: &Rules) -> Result<(), StoreError> {
+        if item.source() != self.source {
+            return Ok(());
+        }
+        match item {
+            Item::Message(body) if self.found.contains(&body.key) => {}
+            Item::Message(body) => {
+                let json = item.text(tx).await?;
+                if self.person.appears_in(&json) {
+                    self.message(tx, body, &json, item.links(&json)).await?;
+                }
             }
-            let json = reply.body();
-            if !self.person.appears_in(&json) {
-                continue;
+            Item::Reply(reply) => {
+                let json = reply.body();
+                // Nothing is owed a reply, so one that has their address only in passing goes too.
+                if self.person.appears_in(&json)
+                    && (self.person.claim(&item.links(&json)) || self.person.address_appears_in(&json))
+                {
+                    self.replies.insert(reply.seq);
+                }
             }
-            let mut links = Links::of_reply(&json);
-            links.ids.push(reply.object.clone());
-            // Nothing is owed a reply, so one that has their address only in passing goes too.
-            if self.person.claim(&links) || self.person.address_appears_in(&json) {
-                self.replies.insert(reply.seq);
+            Item::Row(row) if row.key.kind == Kind::Reference => self.reference(row),
+            Item::Row(row) if row.key.kind == Kind::Grant => self.grant(row),
+            Item::Row(row) => {
+                if self.person.appears_in(row.key.id.as_bytes()) || self.person.appears_in(&row.state) {
+                    self.row(row, &item.links(&row.state), rules);
+                }
             }
         }
-        Ok(page.last().map(|reply| reply.seq))
+        Ok(())
     }
 
-    async fn ledger(&mut self, tx: &Tx, after: i64, rules: &Rules) -> Result<Option<i64>, StoreError> {
-        let page = personal::ledger_after(tx, after, PAGE).await?;
-        for row in &page {
-            if row.key.kind == Kind::Reference {
-                self.reference(row, rules);
-                continue;
-            }
-            if row.key.kind == Kind::Grant {
-                self.grant(row);
-                continue;
-            }
-            let texts = [row.key.id.as_bytes(), &row.state];
-            if row.source != self.source || !texts.iter().any(|text| self.person.appears_in(text)) {
-                continue;
-            }
-            let is_theirs = self.person.claim(&links_of(row));
-            let erased = ledger::erase(&row.key, &row.state, rules, |_| true).ok().filter(|_| is_theirs);
-            // Nothing is kept of a row that is deleted.
-            let scrubbed = erased.map(Option::unwrap_or_default);
-            let kept = scrubbed.as_ref().unwrap_or(&row.state);
-            self.ledger_rows += u64::from(*kept != row.state);
-            if self.person.address_appears_in(kept) {
-                self.leave(row.customer.as_ref().filter(|_| !is_theirs).unwrap_or(&row.key.id));
+    async fn message(&mut self, tx: &Tx, body: &Body, json: &[u8], mut links: Links) -> Result<(), StoreError> {
+        // The address may have been its reference under keys that have changed since.
+        for term in personal::address_terms(json) {
+            let address = term.trim().to_lowercase();
+            if self.person.is_named(&address) && personal::has_term(tx, &term, body.key).await? {
+                links.emails.push(address);
             }
         }
-        Ok(page.last().map(|row| row.seq))
+        if self.person.claim(&links) {
+            self.found.insert(body.key);
+            self.messages.push(body.key);
+        } else if self.person.address_appears_in(json) {
+            self.leave(links.customer.as_ref().unwrap_or(&body.id));
+        }
+        Ok(())
     }
 
-    fn reference(&mut self, row: &LedgerRow, rules: &Rules) {
-        if row.source != self.source || !is_address(&row.key.id) {
-            return;
+    fn row(&mut self, row: &LedgerRow, links: &Links, rules: &Rules) {
+        let is_theirs = self.person.claim(links);
+        let erased = ledger::erase(&row.key, &row.state, rules, |_| true).ok().filter(|_| is_theirs);
+        // Nothing is kept of a row that is deleted.
+        let scrubbed = erased.map(Option::unwrap_or_default);
+        let kept = scrubbed.as_ref().unwrap_or(&row.state);
+        self.ledger_rows.extend((*kept != row.state).then_some(row.seq));
+        if self.person.address_appears_in(kept) {
+            self.leave(row.customer.as_ref().filter(|_| !is_theirs).unwrap_or(&row.key.id));
         }
-        if ledger::erase(&row.key, &row.state, rules, |_| false) == Ok(None) {
-            self.references.push(row.key.id.clone());
-        } else if self.person.is_named(&row.key.id.trim().to_lowercase()) {
+    }
+
+    fn reference(&mut self, row: &LedgerRow) {
+        if item::is_nobody(row) {
+            self.references.insert(row.key.id.clone());
+        } else if is_address(&row.key.id) && self.person.is_named(&row.key.id.trim().to_lowercase()) {
             // Once their bodies are gone, nothing else may tie the address to them.
             for customer in ledger::customers_of(&row.key, &row.state) {
                 self.person.add_customer(&customer);
             }
-            self.references.push(row.key.id.clone());
+            self.references.insert(row.key.id.clone());
         }
     }
 
     /// A grant goes with its user, and has no ids to learn from.
     fn grant(&mut self, row: &LedgerRow) {
-        let Some(grant) = row.view(Ledger::grant_in_row).filter(|_| row.source == self.source) else { return };
+        let Some(grant) = row.view(Ledger::grant_in_row) else { return };
         if self.person.address_appears_in(grant.reference.as_bytes()) {
-            self.ledger_rows += 1;
+            self.ledger_rows.insert(row.seq);
         } else if self.person.address_appears_in(&row.state) {
             self.leave(&grant.reference);
         }
     }
 
+    /// Keeps the ids that sort first, so that the report doesn't depend on the order of the search.
     fn leave(&mut self, id: &str) {
-        if self.left.len() < MAX_LEFT {
-            self.left.insert(id.to_owned());
+        self.left.insert(id.to_owned());
+        if self.left.len() > MAX_LEFT {
+            self.left.pop_last();
         }
     }
-}
-
-fn links_of(row: &LedgerRow) -> Links {
-    let mut links = Links::of(&serde_json::to_value(row.view(Ledger::order_of_any_app)).unwrap_or_default());
-    links.customer.clone_from(&row.customer);
-    // The parent of a customer or an allowance is a user, whom other customers may share.
-    let parent = row.parent.as_ref().filter(|_| !matches!(row.key.kind, Kind::Customer | Kind::Allowance));
-    links.ids.extend([&row.key.id].into_iter().chain(parent).cloned());
-    if let Some(allowance) = row.view(Ledger::allowance) {
-        links.ids.extend(allowance.order);
-        let address = allowance.reference.filter(|reference| links.customer.is_none() && is_address(reference));
-        links.emails.extend(address.map(|address| address.trim().to_lowercase()));
-    }
-    links
 }

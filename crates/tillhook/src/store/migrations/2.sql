@@ -158,3 +158,17 @@ CREATE INDEX withheld_events_by_row ON withheld_events (id);
 
 -- The dashboard's sessions that were signed out of, until they would have expired.
 CREATE TABLE ended_sessions (id TEXT PRIMARY KEY, expires_at INTEGER NOT NULL) WITHOUT ROWID;
+
+-- Short digests of the ids and e-mail addresses in a body, a reply or a ledger row that no other index leads from. See
+-- `ItemKey`. The digest is no part of the key, so that no planner walks the key to find one.
+CREATE TABLE erasure_index (
+    item INTEGER NOT NULL,
+    number INT NOT NULL,
+    digest INT NOT NULL,
+    PRIMARY KEY (item, number)
+) WITHOUT ROWID;
+CREATE INDEX erasure_index_by_digest ON erasure_index (digest);
+
+-- How far that index has come in each `Place`, and the items that have changed since it passed them.
+CREATE TABLE erasure_cursors (place INTEGER PRIMARY KEY, seq INTEGER NOT NULL);
+CREATE TABLE erasure_queue (seq INTEGER PRIMARY KEY, items BLOB NOT NULL);

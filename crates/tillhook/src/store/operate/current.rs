@@ -129,7 +129,7 @@ async fn owe(
     new: Vec<Fact>,
     now: Millis,
 ) -> Result<(), StoreError> {
-    renew_bodies(tx, &known)?;
+    renew_bodies(tx, &known).await?;
     let awaiting = awaiting_earlier(tx, &new).await?;
     let new = apply::record_facts(tx, new, now).await?;
     let mut owed: Vec<_> =
@@ -145,7 +145,7 @@ async fn owe(
 }
 
 /// Writes a body anew where it has gone, or lacks fields because an earlier release wrote it.
-fn renew_bodies(tx: &Tx, known: &[(RecordedFact, Fact)]) -> Result<(), StoreError> {
+async fn renew_bodies(tx: &Tx, known: &[(RecordedFact, Fact)]) -> Result<(), StoreError> {
     let mut bodies = Vec::new();
     for (stored, fact) in known {
         let before = stored.packed.as_ref().and_then(|packed| codec::unpack(packed).ok());
@@ -156,7 +156,7 @@ fn renew_bodies(tx: &Tx, known: &[(RecordedFact, Fact)]) -> Result<(), StoreErro
             bodies.push((stored.key, Some(codec::pack(&serde_json::to_vec(&fact).map_err(StoreError::data)?)?)));
         }
     }
-    personal::write_bodies(tx, &bodies)?;
+    personal::write_bodies(tx, &bodies).await?;
     // Pruning has passed these, and must come back for them.
     let pruned = known.iter().filter(|(stored, _)| stored.packed.is_none());
     let sql = "INSERT INTO prune_queue (message) VALUES (?1) ON CONFLICT DO NOTHING";

@@ -11,29 +11,22 @@ use tillhook_drill::{
 };
 
 use super::{Desk, Verdict, text_of};
-use crate::harness::{Backend, Rig};
+use crate::harness::{Backend, Rig, life::seeds};
 
 const DEFAULT_SEEDS: Range<u64> = 0..24;
 /// A moment is quiet when every fact has had time to be recorded.
 const QUIET_SECONDS: i64 = 61;
 const GRACE_SECONDS: u32 = 3 * 86_400;
 
-fn seeds() -> Range<u64> {
-    let Ok(text) = std::env::var("TILLHOOK_SEEDS") else { return DEFAULT_SEEDS };
-    match text.split_once("..") {
-        Some((start, end)) => start.parse().unwrap()..end.parse().unwrap(),
-        None => text.parse().unwrap()..text.parse::<u64>().unwrap() + 1,
-    }
-}
-
 #[tokio::test]
 async fn the_verdicts_agree_with_the_model() {
     let mut tones = std::collections::BTreeSet::new();
-    for seed in seeds() {
+    for seed in seeds(DEFAULT_SEEDS) {
         tones.extend(play(seed).await);
     }
     assert!(
-        seeds() != DEFAULT_SEEDS || ["good", "idle", "warn", "bad"].iter().all(|tone| tones.contains(*tone)),
+        seeds(DEFAULT_SEEDS) != DEFAULT_SEEDS
+            || ["good", "idle", "warn", "bad"].iter().all(|tone| tones.contains(*tone)),
         "{tones:?}"
     );
 }

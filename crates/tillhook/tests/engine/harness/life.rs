@@ -1,6 +1,6 @@
 //! Playing the model's lives to an engine, whose clock keeps up with them.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use jiff::Timestamp;
 use tillhook::{Clock, Settings};
@@ -10,6 +10,15 @@ use tillhook_drill::{
 };
 
 use super::{Backend, Database, Rig, seconds};
+
+/// The seed or the range in `TILLHOOK_SEEDS`, or else the `usual` ones.
+pub fn seeds(usual: Range<u64>) -> Range<u64> {
+    let Ok(text) = std::env::var("TILLHOOK_SEEDS") else { return usual };
+    match text.split_once("..") {
+        Some((start, end)) => start.parse().unwrap()..end.parse().unwrap(),
+        None => text.parse().unwrap()..text.parse::<u64>().unwrap() + 1,
+    }
+}
 
 pub fn monthly(product: &str, cents: i64) -> Price {
     Price::new(product, cents, Recurrence::Licensed(Interval::Month))

@@ -15,7 +15,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 use tillhook::{
     Clock, DeliveryCounts, Destination, Endpoint, Engine, FactsSecret, Mode, Settings, Signing, SigningSecret, Source,
-    Store, Takes, Target,
+    Store, Takes, Target, internal::Internals,
 };
 use tillhook_core::signature;
 use tillhook_drill::sample::{Sample, Story};
@@ -178,6 +178,11 @@ impl Rig {
 
     pub async fn settle(&self) {
         self.engine.run_until_idle().await.unwrap();
+    }
+
+    /// Brings the index for erasure up to date.
+    pub async fn index(&self) {
+        while self.engine.index_once().await.unwrap() {}
     }
 
     /// Moves the clock, and does all the work that has fallen due.

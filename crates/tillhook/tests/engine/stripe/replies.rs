@@ -35,6 +35,7 @@ on_every_store! {
         let keyed = Keyed::new(backend).await;
         let pruned = buy(&keyed).await;
         let erased = buy(&keyed).await;
+        keyed.index().await;
         let request = EraseRequest { customer: erased.story.email.clone(), ..Default::default() };
         assert_eq!(keyed.engine.erase(&request).await.unwrap().replies, 1);
         assert_eq!(erased.traces_in(&keyed.database).await, NONE);
