@@ -1,4 +1,4 @@
-# tillhook on PostgreSQL. Put the variables in a .env file beside this one; docs/hosting.md lists them.
+# tillhook on PostgreSQL. Put the variables in a .env file beside this one; docs/configuration.md explains them.
 services:
   tillhook:
     build: .
@@ -19,14 +19,19 @@ services:
       TILLHOOK_FACTS_SECRET:
       TILLHOOK_FORWARD:
       TILLHOOK_HEADERS:
+      TILLHOOK_LOG_FORMAT:
+      TILLHOOK_LOG_LEVEL:
       TILLHOOK_METRICS_TOKEN:
       TILLHOOK_READ_TOKEN:
+      TILLHOOK_SAME_APP:
       TILLHOOK_TOML:
     ports:
       - 127.0.0.1:8455:8455 # For your HTTPS proxy.
       - 127.0.0.1:8456:8456 # The dashboard and the API.
     extra_hosts:
       - host.docker.internal:host-gateway
+    volumes:
+      - backups:/var/lib/tillhook
     stop_grace_period: 15s
     read_only: true
     cap_drop: [ALL]
@@ -47,4 +52,5 @@ services:
       - postgres:/var/lib/postgresql/data
 
 volumes:
+  backups:
   postgres:

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::drill::{reserve_port, start_handler};
 use crate::harness::{App, Folder, SECRET, Server, event, eventually, finish, sign};
-use crate::manual::{ROOT, read};
+use crate::manual::read;
 
 fn commands() -> Vec<String> {
     let readme = read("README.md").replace("\\\n", "");
@@ -38,11 +38,10 @@ async fn each_command_does_what_the_readme_says() {
             earlier.stop().await;
         }
         match words[..] {
-            // These two would build everything again.
+            // This would build everything again.
             ["cargo", "install", "--locked", "--path", path] => {
                 assert!(Path::new(env!("CARGO_MANIFEST_DIR")).ends_with(path));
             }
-            [script @ "scripts/test"] => assert!(Path::new(ROOT).join(script).is_file()),
             ["export", assignment] => {
                 let (name, value) = assignment.split_once('=').unwrap();
                 variables.push((name.to_owned(), value.to_owned()));
