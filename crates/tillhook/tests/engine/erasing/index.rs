@@ -8,6 +8,7 @@ use fastrand::Rng;
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 use tillhook::{
     CancellationToken, Clock, EraseRequest, Erasure, GrantOptions, Lasts, Plan, Plans, Settings, internal::Internals,
     query::Scope,
@@ -264,20 +265,23 @@ on_every_store! {
         let [erased, pruned] = [Buyer::new(), Buyer::new()];
         let entries = async || rig.database.dump().await.remove("erasure_index").unwrap();
         buy(&rig, &pruned).await;
-        rig.index().await;
-        let before = entries().await;
         buy(&rig, &erased).await;
         rig.index().await;
-        assert_eq!(entries().await.len(), 2 * before.len());
-
-        // The ledger keeps the ids of an order, and so their digests stay.
+        let indexed = async || {
+            let entries = entries().await.concat();
+            [&erased, &pruned].map(|buyer| {
+                let hash = Sha256::digest(format!("stripe\0{}", buyer.story.email.to_lowercase()));
+                entries.contains(&i32::from_be_bytes(*hash.first_chunk().unwrap()).to_string())
+            })
+        };
+        assert_eq!(indexed().await, [true, true]);
         erase(&rig, &erased.story.email).await;
-        let of_ids = entries().await.len() - before.len();
-        assert!(of_ids < before.len(), "{of_ids}");
+        assert_eq!(indexed().await, [false, true]);
         rig.clock.advance(rig.engine.settings().keep_bodies);
         rig.engine.prune().await.unwrap();
+        assert_eq!(indexed().await, [false, false]);
+
         let after = entries().await;
-        assert_eq!(after.len(), 2 * of_ids);
         assert_has_nothing_stale(&rig, "afterwards").await;
         assert_eq!(entries().await, after);
     }
