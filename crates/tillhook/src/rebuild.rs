@@ -47,10 +47,8 @@ impl Rebuilder {
                             tracing::info!(done, total, "the ledger is being rebuilt");
                             logged_at = Some(Instant::now());
                         }
-                        // Live traffic gets at least half of the writer's time.
-                        let work = began.elapsed();
-                        sleep(work.min(POLL)).await;
-                        self.signals.pacer.rest(work).await;
+                        // Whatever waits for the ledger goes between two batches, so only a flood needs a rest.
+                        self.signals.pacer.rest(began.elapsed()).await;
                     }
                 }
             }
