@@ -56,12 +56,13 @@ pub(crate) fn root_cause(error: &reqwest::Error) -> String {
 pub(crate) fn likely_cause(status: u16) -> Option<&'static str> {
     match status {
         400 | 403 | 421 => Some(
-            "The likely cause is the `Host` header, if the app accepts only its public name: send that with `headers`, or \
-             with --header 'Host: NAME'.",
+            "The likely cause is the `Host` header, if the app accepts only its public name: send 'Host: NAME' with \
+             `headers`, TILLHOOK_HEADERS or --header.",
         ),
         300..=399 => Some(
             "A delivery follows no redirect. If the app redirects to HTTPS, send its public `Host` and \
-             `X-Forwarded-Proto: https` with `headers` or --header; otherwise check www and the last slash in `url`.",
+             `X-Forwarded-Proto: https` with `headers`, TILLHOOK_HEADERS or --header; otherwise check www and the last \
+             slash in `url`.",
         ),
         _ => None,
     }

@@ -97,7 +97,9 @@ fn describe(report: &Report) -> String {
 fn types(EventTypes { source, types, patterns, .. }: &EventTypes) -> String {
     let mut lines = vec![format!("Event types to enable in Stripe, for the endpoint at /webhooks/{source}:")];
     lines.extend(types.iter().map(|kind| format!("  {}", Escaped(kind))));
-    lines
-        .extend(patterns.iter().map(|pattern| format!("  and whatever else your app handles of {}", Escaped(pattern))));
+    lines.extend(patterns.iter().map(|pattern| match pattern.as_str() {
+        "*" => "  and any other type that your app handles".to_owned(),
+        _ => format!("  and any other type of {} that your app handles", Escaped(pattern)),
+    }));
     lines.join("\n")
 }

@@ -31,7 +31,8 @@ pub async fn run(args: Args, file: Option<&Path>) -> anyhow::Result<ExitCode> {
 
 fn report(status: &Status, rejections: &[Rejection]) -> String {
     let mut parts = vec![match status.last_event_at {
-        None => "No event has arrived yet. `tillhook send checkout.session.completed` posts a sample.".to_owned(),
+        None => "No event has arrived yet. In test mode, `tillhook send checkout.session.completed` posts a sample."
+            .to_owned(),
         Some(at) => {
             let events = counted(status.events, "event", "events");
             let facts = counted(status.facts, "fact", "facts");

@@ -55,7 +55,7 @@ impl Config {
                 return Err(self.root().error_at(
                     &["database"],
                     "required in live mode, so that it isn't lost unawares; give a path on a lasting disk or a \
-                     postgres:// URL, in the file or with --database",
+                     postgres:// URL, in the file, in TILLHOOK_DATABASE or with --database",
                 ));
             }
             return Ok(None);

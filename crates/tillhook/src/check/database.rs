@@ -42,7 +42,9 @@ async fn contents(settings: &Settings, location: &str) -> Result<Vec<Finding>, O
     for destination in status.destinations {
         let name = &destination.name;
         let problem = match settings.destinations.iter().any(|one| one.name == *name) {
-            false => format!("is owed deliveries but isn't in this config; put it back, or `tillhook retire {name}`"),
+            false => format!(
+                "is owed deliveries but isn't in this config; give `check` the server's flags, put it back, or `tillhook retire {name}`"
+            ),
             true if destination.state == DestinationState::Paused => {
                 format!("is paused until `tillhook resume {name}`")
             }

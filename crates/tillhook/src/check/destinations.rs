@@ -34,6 +34,10 @@ async fn judge(endpoint: &Endpoint, status: u16, limit: Duration) -> (Level, Str
             Level::Warning,
             format!("answers HTTP {status}; if a sign-in or CSRF check guards it, exempt the route or set `headers`"),
         ),
+        404 => (
+            Level::Warning,
+            "answers OPTIONS with HTTP 404. Some apps do so for a good route; check the path in `url`".into(),
+        ),
         // Frameworks differ too much for any other answer to say whether a POST would find its route.
         _ => (Level::Ok, format!("can be reached (OPTIONS got HTTP {status})")),
     }

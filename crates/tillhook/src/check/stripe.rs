@@ -37,7 +37,8 @@ pub(super) async fn check(settings: &Settings, source: &Source, wanted: &EventTy
     match source.client(&Clock::system()) {
         Ok(None) => checker.say(
             Level::Warning,
-            "has no `api_key`, so the Stripe side is unchecked and missed events aren't recovered".to_owned(),
+            "has no `api_key`, so the Stripe side is unchecked and missed events aren't recovered; in a config file, write \
+             api_key = \"${STRIPE_API_KEY}\"".to_owned(),
         ),
         Ok(Some(client)) if checker.key(&client).await => {
             match client.endpoints().await {

@@ -215,6 +215,8 @@ async fn an_app_that_refuses_our_host_is_told_from_a_handler_that_wants_a_signat
     };
     let mut settings = Settings::clone(&rig.engine.settings());
     assert_has(&about_the_app(&settings).await, "answers HTTP 400, whatever the path. The likely cause is the `Host`");
+    change(&mut settings, &|endpoint| endpoint.url = format!("{url}-typo").parse().unwrap());
+    assert_has(&about_the_app(&settings).await, "HTTP 404");
     change(&mut settings, &|endpoint| endpoint.url = url.parse().unwrap());
     assert_eq!(about_the_app(&settings).await, [""; 0]);
 
