@@ -93,6 +93,21 @@ async fn a_full_disk_gives_503_until_there_is_room_again() {
 }
 
 #[tokio::test]
+async fn a_server_that_starts_on_a_full_disk_waits_for_room() {
+    let setup = Setup::sqlite().await;
+    setup.serve().await.stop().await;
+    let mut command = Command::new("prlimit");
+    command.args(["--fsize=1000:", env!("CARGO_BIN_EXE_tillhook"), "serve"]).current_dir(setup.folder.path(""));
+    let server = Server::start(command.env_clear()).await;
+    server.wait_for_log("waiting for the database").await;
+    let body = event().body();
+    assert_eq!(server.post(&body).await, answer(503, "unavailable"));
+
+    limit_files(&server, "unlimited").await;
+    eventually("Stripe's retry to be stored", async || server.post(&body).await == queued()).await;
+}
+
+#[tokio::test]
 async fn the_log_leaves_a_small_disk_to_the_events() {
     let setup = Setup::sqlite().await;
     let server = setup.serve().await;

@@ -1,4 +1,4 @@
-//! Starting a server whose PostgreSQL may be away.
+//! Starting a server whose PostgreSQL may be away, or whose disk may be full.
 
 use std::{sync::Arc, time::Duration};
 
@@ -13,7 +13,7 @@ use tokio::{
 
 use crate::{
     Alert, AlertKind, Answer, Engine, EngineError, OpenError, Settings, SettingsError, Store, StoreError, alert::post,
-    clock::duration, settings::LiveSettings, worker::POLL,
+    clock::duration, settings::LiveSettings, store::health, worker::POLL,
 };
 
 /// A sender whose body is left unread may see a broken connection in place of its 503, so it gets this long to finish.
@@ -21,7 +21,7 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(2);
 /// Stripe is promised an answer in about this time, so a first try that takes longer counts as waiting.
 const FIRST_TRY: Duration = Duration::from_secs(5);
 
-/// An [`Engine`] that is yet to start, and that waits for PostgreSQL if it is away. Cheap to clone.
+/// An [`Engine`] that is yet to start, and that waits for its database if need be. Cheap to clone.
 #[derive(Clone)]
 pub struct Startup {
     location: String,
@@ -82,11 +82,11 @@ impl Startup {
     }
 
     /// Opens the store and starts the engine, trying each second while PostgreSQL is away, starting or out of
-    /// connections. After `alert_after` it raises the alert `store_unavailable`.
+    /// connections, or while a SQLite file's disk is full. After `alert_after` it raises the alert `store_unavailable`.
     ///
     /// # Errors
     ///
-    /// On anything that takes a person to mend, such as a wrong password, and on any failure of a SQLite file.
+    /// On anything that takes a person to mend, such as a wrong password, and on any other failure of a SQLite file.
     pub async fn engine(&self) -> Result<Engine, StartError> {
         tokio::select! {
             outcome = self.keep_trying() => outcome,
@@ -103,7 +103,8 @@ impl Startup {
         loop {
             let error = match self.try_once().await {
                 Err(StartError::Open(OpenError::Store(error)) | StartError::Engine(EngineError::Store(error)))
-                    if Store::is_shared_location(&self.location) && matches!(error, StoreError::Unavailable(_)) =>
+                    if matches!(error, StoreError::Unavailable(_))
+                        && (Store::is_shared_location(&self.location) || health::is_disk_full(&self.location)) =>
                 {
                     error
                 }

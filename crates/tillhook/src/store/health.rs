@@ -82,11 +82,9 @@ pub(super) async fn earlier_format(tx: &Tx, is_shared: bool) -> Result<Option<i6
 /// Why a server couldn't store events in the SQLite file at `path`, if it couldn't. It changes nothing.
 #[cfg(feature = "sqlite")]
 pub(crate) fn file_fault(path: &std::path::Path) -> Option<String> {
-    use std::io::Write;
-
     use nix::unistd::{AccessFlags, access};
 
-    use super::sqlite::{LEAST_ROOM_BYTES, lock, moved, network};
+    use super::sqlite::{lock, moved, network};
 
     if let Err(error) = network::refuse(path) {
         return Some(error.to_string());
@@ -104,14 +102,39 @@ pub(crate) fn file_fault(path: &std::path::Path) -> Option<String> {
             return Some(format!("can't write {name}: {}; give tillhook's user that file", cause.desc()));
         }
     }
-    let folder = real.ancestors().skip(1).find(|folder| folder.exists())?;
-    // Noise, since some file systems compress.
-    let mut noise = vec![0; LEAST_ROOM_BYTES as usize];
-    fastrand::fill(&mut noise);
-    let (cause, remedy) = match tempfile::tempfile_in(folder) {
-        Ok(mut file) => (file.write_all(&noise).and_then(|()| file.sync_all()).err()?, "free some disk space"),
-        Err(cause) if cause.kind() == std::io::ErrorKind::StorageFull => (cause, "free some disk space"),
-        Err(cause) => (cause, "give tillhook's user that folder"),
-    };
+    let (folder, cause) = failed_write(&real)?;
+    let remedy = if is_lack_of_room(&cause) { "free some disk space" } else { "give tillhook's user that folder" };
     Some(format!("can't write in {}: {cause}; {remedy}", folder.display()))
+}
+
+/// Whether `location` is a file on a disk that is full.
+pub(crate) fn is_disk_full(location: &str) -> bool {
+    #[cfg(feature = "sqlite")]
+    if !Store::is_shared_location(location) {
+        return failed_write(location.as_ref()).is_some_and(|(_, cause)| is_lack_of_room(&cause));
+    }
+    _ = location;
+    false
+}
+
+/// Tries to write a little beside a database. If that fails, gives the folder and the cause.
+#[cfg(feature = "sqlite")]
+fn failed_write(database: &std::path::Path) -> Option<(std::path::PathBuf, std::io::Error)> {
+    use std::io::Write;
+
+    let database = std::path::absolute(database).ok()?;
+    let folder = database.ancestors().skip(1).find(|folder| folder.exists())?;
+    // Noise, since some file systems compress.
+    let mut noise = vec![0; super::sqlite::LEAST_ROOM_BYTES as usize];
+    fastrand::fill(&mut noise);
+    let written =
+        tempfile::tempfile_in(folder).and_then(|mut file| file.write_all(&noise).and_then(|()| file.sync_all()));
+    Some((folder.to_owned(), written.err()?))
+}
+
+#[cfg(feature = "sqlite")]
+fn is_lack_of_room(cause: &std::io::Error) -> bool {
+    use std::io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+
+    matches!(cause.kind(), StorageFull | QuotaExceeded | FileTooLarge)
 }

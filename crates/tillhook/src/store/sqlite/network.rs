@@ -6,7 +6,7 @@ use std::path::Path;
 use crate::store::OpenError;
 
 /// As the system names them, without the `fuse.` of those that run as programs.
-const NETWORK_TYPES: [&str; 24] = [
+const NETWORK_TYPES: [&str; 25] = [
     "afpfs",
     "afs",
     "beegfs",
@@ -22,6 +22,7 @@ const NETWORK_TYPES: [&str; 24] = [
     "gpfs",
     "juicefs",
     "lustre",
+    "mountpoint-s3",
     "nfs",
     "nfs4",
     "ocfs2",
@@ -33,10 +34,11 @@ const NETWORK_TYPES: [&str; 24] = [
     "webdav",
 ];
 
-/// `path` needn't exist yet.
 pub(in crate::store) fn refuse(path: &Path) -> Result<(), OpenError> {
     let path = std::path::absolute(path).unwrap_or_default();
-    let Some(real) = path.ancestors().find_map(|part| part.canonicalize().ok()) else { return Ok(()) };
+    // It needn't exist yet, and nor need the file that it links to.
+    let target = std::fs::read_link(&path).map_or_else(|_| path.clone(), |link| path.with_file_name("").join(link));
+    let Some(real) = target.ancestors().find_map(|part| part.canonicalize().ok()) else { return Ok(()) };
     match type_of(&real).filter(|name| is_network(name)) {
         None => Ok(()),
         Some(name) => Err(OpenError::Location(format!(
@@ -66,8 +68,10 @@ fn type_of(real: &Path) -> Option<String> {
 #[cfg(not(target_os = "macos"))]
 fn mounted_type<'a>(mounts: &'a str, real: &Path) -> Option<&'a str> {
     let mounts = mounts.lines().filter_map(|line| {
-        let mut fields = line.split(' ').skip(1);
-        Some((fields.next()?.replace("\\040", " "), fields.next()?))
+        let mut fields = line.split(' ');
+        let (device, place, name) = (fields.next()?, fields.next()?, fields.next()?);
+        // Some programs give their name as the device.
+        Some((place.replace("\\040", " "), if name == "fuse" { device } else { name }))
     });
     mounts.filter(|(place, _)| real.starts_with(place)).max_by_key(|(place, _)| place.len()).map(|(_, name)| name)
 }
@@ -80,7 +84,7 @@ mod tests {
     fn the_nearest_mount_decides() {
         let mounts = "/dev/vda / ext4 rw 0 0\nsystemd-1 /mnt/shared autofs rw 0 0\nfiler:/a /mnt/shared nfs4 rw 0 0\n\
                       /dev/vdb /mnt/shared/local xfs rw 0 0\nbucket /mnt/my\\040bucket fuse.gcsfuse rw 0 0\n\
-                      host /home virtiofs rw 0 0";
+                      host /home virtiofs rw 0 0\nmountpoint-s3 /mnt/s3 fuse rw 0 0\n/srv/real /mnt/bound fuse rw 0 0";
         for (path, expected) in [
             ("/var/lib/store.db", false),
             ("/mnt/shared/store.db", true),
@@ -88,6 +92,8 @@ mod tests {
             ("/mnt/shared/local/store.db", false),
             ("/mnt/my bucket/store.db", true),
             ("/home/store.db", false),
+            ("/mnt/s3/store.db", true),
+            ("/mnt/bound/store.db", false),
         ] {
             assert_eq!(is_network(mounted_type(mounts, Path::new(path)).unwrap()), expected, "{path}");
         }

@@ -9,6 +9,7 @@ use crate::store::{
     OpenError, Store, UNKNOWN_LOCATION,
     sqlite::{
         lock::{Lock, beside, open_private},
+        network,
         replace::replace,
     },
 };
@@ -61,6 +62,7 @@ impl Store {
 }
 
 async fn into_file(database: &Path, file: &Path) -> Result<Restored, TransferError> {
+    network::refuse(database)?;
     let lock = match Lock::take(database) {
         Err(OpenError::InUse(_)) => return Err(TransferError::InUse),
         other => other?,
