@@ -54,22 +54,21 @@ impl Server {
         // At a limit on file size, a write should fail as it does on a full disk, and not kill the process.
         drop(signal(SignalKind::from_raw(libc::SIGXFSZ))?);
 
-        // A file is opened first, so that a second server hears about that rather than about the port.
-        let file =
-            if Store::is_shared_location(&plan.database) { None } else { Some(Store::open(&plan.database).await?) };
         // Before the engine writes its settings to the store, so that a failed start changes nothing.
         let mut sockets = Vec::new();
         let mut urls = Vec::new();
         for (listener, setting) in plan.listeners().zip(["--listen", "--admin-listen"]) {
-            let socket = listener::bind(listener.address, setting)?;
+            let socket = listener::bind(listener.address, setting);
+            if socket.is_err() && !Store::is_shared_location(&plan.database) {
+                // A second server on one file should hear about that, rather than about the port.
+                Store::open(&plan.database).await?;
+            }
+            let socket = socket?;
             urls.push(Listener { address: socket.local_addr()?, ..listener.clone() }.url());
             sockets.push(socket);
         }
         let signals = Signals::catch()?;
-        let stage = match file {
-            Some(store) => Stage::Ready(Engine::new(store, plan.settings.clone()).await?),
-            None => Stage::begin(&plan).await?,
-        };
+        let stage = Stage::begin(&plan).await?;
         let sites = match &stage {
             Stage::Ready(engine) => sites(engine, &plan)?,
             Stage::Waiting(waiting) => waiting.sites(&plan),

@@ -1,4 +1,4 @@
-//! A server that has its ports, and waits for PostgreSQL.
+//! A server that has its ports, and waits for its database.
 
 use std::sync::Arc;
 

@@ -100,8 +100,9 @@ impl Startup {
     }
 
     async fn keep_trying(&self) -> Result<Engine, StartError> {
+        let mut store = None;
         loop {
-            let error = match self.try_once().await {
+            let error = match self.try_once(&mut store).await {
                 Err(StartError::Open(OpenError::Store(error)) | StartError::Engine(EngineError::Store(error)))
                     if matches!(error, StoreError::Unavailable(_))
                         && (Store::is_shared_location(&self.location) || health::is_disk_full(&self.location)) =>
@@ -117,8 +118,12 @@ impl Startup {
         }
     }
 
-    async fn try_once(&self) -> Result<Engine, StartError> {
-        let store = Store::open(&self.location).await?;
+    /// A store that has opened is kept for the next try, which would otherwise find its file still locked.
+    async fn try_once(&self, opened: &mut Option<Store>) -> Result<Engine, StartError> {
+        let store = match opened {
+            Some(store) => store.clone(),
+            None => opened.insert(Store::open(&self.location).await?).clone(),
+        };
         Ok(Engine::new(store, Settings::clone(&self.settings.get())).await?)
     }
 
