@@ -164,7 +164,11 @@ async fn a_server_prunes_by_itself_and_serves_its_metrics() {
 
 #[tokio::test]
 async fn rebuild_previews_a_change_of_rules_and_works_with_or_without_a_server() {
-    let setup = Setup::sqlite().await;
+    tokio::join!(preview_and_rebuild(Backend::Sqlite), preview_and_rebuild(Backend::Postgres));
+}
+
+async fn preview_and_rebuild(backend: Backend) {
+    let setup = Setup::on(backend).await;
     let story = Story::fresh();
     let overdue = story.sample("customer.subscription.updated").unwrap().with("status", "past_due");
     let access = format!("/v1/access/{}", story.customer);

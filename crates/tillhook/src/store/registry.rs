@@ -153,9 +153,13 @@ impl Store {
         .await
     }
 
-    /// Lets the next heartbeat of another instance replace this one's filters at once.
+    /// Lets the next heartbeat of another instance replace this one's filters at once, and a command go by its own rules.
     pub(crate) async fn sign_off(&self, instance: i64) -> Result<(), StoreError> {
-        self.transact(Access::Exclusive, async move |tx| tx.execute(SIGN_OFF, &params![instance])).await
+        self.transact(Access::Exclusive, async move |tx| {
+            tx.execute("UPDATE instance_rules SET has_stopped = 1 WHERE instance = ?1", &params![instance])?;
+            tx.execute(SIGN_OFF, &params![instance])
+        })
+        .await
     }
 }
 

@@ -162,16 +162,18 @@ struct Claim {
     /// Greater for rules that came later.
     generation: i64,
     seen_at: Millis,
+    /// Its claim outlasts it for a while, in case it is only restarting.
+    has_stopped: bool,
 }
-from_columns!(Claim: instance, version, rules, generation, seen_at);
+from_columns!(Claim: instance, version, rules, generation, seen_at, has_stopped);
 
 async fn claims(tx: &Tx) -> Result<Vec<Claim>, StoreError> {
-    tx.query("SELECT instance, version, rules, generation, seen_at FROM instance_rules", &[]).await
+    tx.query("SELECT instance, version, rules, generation, seen_at, has_stopped FROM instance_rules", &[]).await
 }
 
-/// Whether an instance has said anything since `alive_since`.
+/// Whether an instance that hasn't stopped has said anything since `alive_since`.
 pub(super) async fn is_claimed(tx: &Tx, alive_since: Millis) -> Result<bool, StoreError> {
-    Ok(claims(tx).await?.iter().any(|claim| claim.seen_at >= alive_since))
+    Ok(claims(tx).await?.iter().any(|claim| claim.seen_at >= alive_since && !claim.has_stopped))
 }
 
 /// An instance's word of its rules.
@@ -200,11 +202,13 @@ pub(super) async fn check_in(tx: &Tx, check_in: CheckIn<'_>) -> Result<(), Store
     let shared = claims.iter().find(|claim| claim.rules == rules).map(|claim| claim.generation);
     let next = claims.iter().map(|claim| claim.generation + 1).max().filter(|_| is_new);
     claims.retain(|claim| claim.instance != instance);
-    claims.push(Claim { instance, version: VERSION, rules, generation: shared.or(next).unwrap_or(0), seen_at: now });
+    let generation = shared.or(next).unwrap_or(0);
+    claims.push(Claim { instance, version: VERSION, rules, generation, seen_at: now, has_stopped: false });
     tx.execute("DELETE FROM instance_rules", &[])?;
     tx.execute_each(
-        "INSERT INTO instance_rules (instance, version, rules, generation, seen_at) VALUES (?1, ?2, ?3, ?4, ?5)",
-        claims.iter().map(|it| params![it.instance, it.version, &it.rules, it.generation, it.seen_at]),
+        "INSERT INTO instance_rules (instance, version, rules, generation, seen_at, has_stopped)
+         VALUES (?1, ?2, ?3, ?4, ?5, ?6)",
+        claims.iter().map(|it| params![it.instance, it.version, &it.rules, it.generation, it.seen_at, it.has_stopped]),
     )?;
 
     // An upgrade's rebuild begins once no older instance can add what it would have to read again.

@@ -93,6 +93,7 @@ CREATE TABLE instance_rules (
     version INTEGER NOT NULL,
     generation INTEGER NOT NULL,
     seen_at INTEGER NOT NULL,
+    has_stopped INTEGER NOT NULL,
     rules TEXT NOT NULL
 );
 

@@ -71,6 +71,7 @@ CREATE TABLE instance_rules (
     version BIGINT NOT NULL,
     generation BIGINT NOT NULL,
     seen_at BIGINT NOT NULL,
+    has_stopped BIGINT NOT NULL,
     rules TEXT COLLATE "C" NOT NULL
 );
 
