@@ -12,7 +12,7 @@ use crate::{
         Store, StoreError,
         rebuild::{Preview, RebuildPreview, RebuildProgress},
     },
-    worker::{POLL, Pulse},
+    worker::Pulse,
 };
 
 /// How often a long rebuild says in the log how far it is.

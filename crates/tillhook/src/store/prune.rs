@@ -14,7 +14,9 @@ use super::{
     MessageKey, Store, StoreError,
     driver::{Access, Tx},
     personal::{self, LedgerRow, MessageTable, address_terms, is_email},
-    replies, rules, table_changes, work,
+    replies, rules, table_changes,
+    value::params,
+    work,
 };
 use crate::{
     clock::{Millis, millis},
@@ -25,6 +27,8 @@ use crate::{
 pub(crate) const BATCH: usize = 128;
 /// In PostgreSQL a gap in the events' seqs may be one that is yet to commit, but not for this long.
 const GAP_CLOSES: Millis = 30_000;
+/// A timer that is further off than this is a deadline or the end of a period, and no wait for a related event.
+const LONGEST_WAIT: Millis = 600_000;
 /// The slowest payment method has settled by then, so a `pending` order is no longer unfinished work.
 const LONGEST_PENDING: Duration = Duration::from_secs(30 * 86_400);
 
@@ -96,19 +100,41 @@ async fn prune(tx: &Tx, keys: &[MessageKey], settings: &Settings) -> Result<u64,
     personal::hold(tx, &work)?;
     work.retain(|_, work| !work.needs_body());
     personal::drop_replies(tx, work.values())?;
-    let mut emails = Vec::new();
-    let mut ids = BTreeSet::new();
-    let mut gone = Vec::new();
+    let mut aged = Vec::new();
     for body in personal::bodies(tx, &work.into_keys().collect::<Vec<_>>()).await? {
         let json = body.unpack(tx).await?;
-        emails.extend(address_terms(&json).into_iter().map(|address| (address, body.key)));
-        ids.extend(words(body.key, &json, &settings.rules).into_iter().filter(|word| !is_email(word)));
-        gone.push((body.key, None));
+        let mut ids = words(body.key, &json, &settings.rules);
+        ids.retain(|word| !is_email(word));
+        aged.push(Aged { key: body.key, ids, emails: address_terms(&json) });
     }
+    hold_for_timers(tx, &mut aged).await?;
+    let emails: Vec<_> = aged.iter().flat_map(|one| one.emails.iter().map(|email| (email.clone(), one.key))).collect();
     personal::drop_terms(tx, &emails)?;
-    personal::write_bodies(tx, &gone).await?;
-    prune_ledger(tx, ids.into_iter().collect(), settings).await?;
-    Ok(gone.len() as u64)
+    personal::write_bodies(tx, &aged.iter().map(|one| (one.key, None)).collect::<Vec<_>>()).await?;
+    prune_ledger(tx, ids_of(&aged), settings).await?;
+    Ok(aged.len() as u64)
+}
+
+/// A message that has come of age, with the words that it is filed under.
+struct Aged {
+    key: MessageKey,
+    ids: Vec<String>,
+    emails: BTreeSet<String>,
+}
+
+fn ids_of(aged: &[Aged]) -> Vec<String> {
+    aged.iter().flat_map(|one| &one.ids).collect::<BTreeSet<_>>().into_iter().cloned().collect()
+}
+
+/// Holds the messages of rows that are still waiting. Such a row can't be pruned yet, and only a body leads back to it.
+async fn hold_for_timers(tx: &Tx, aged: &mut Vec<Aged>) -> Result<(), StoreError> {
+    let soon = tx.now().await? + LONGEST_WAIT;
+    let ids = ids_of(aged);
+    let runs: Vec<_> = ids.iter().map(|id| params![id, soon]).collect();
+    let waiting: Vec<String> = tx.query_each("SELECT id FROM ledger WHERE id = ?1 AND wake_at + 0 <= ?2", runs).await?;
+    let held = aged.extract_if(.., |one| one.ids.iter().any(|id| waiting.contains(id)));
+    let sql = "INSERT INTO prune_queue (message) VALUES (?1) ON CONFLICT DO NOTHING";
+    tx.execute_each(sql, held.map(|one| params![one.key.0]).collect::<Vec<_>>())
 }
 
 /// Scrubs each finished row along with the last event or reply that names it.

@@ -86,6 +86,19 @@ on_every_store! {
         assert_eq!([slow.traces_in(&rig.database).await, member.traces_in(&rig.database).await], [NONE; 2]);
     }
 
+    async fn a_row_whose_timer_has_yet_to_fire_is_pruned_once_it_has(backend) {
+        let rig = Rig::with(backend, |settings| settings.keep_bodies = seconds(1)).await;
+        let buyer = Buyer::new();
+        for kind in ["checkout.session.completed", "charge.refunded"] {
+            rig.deliver(&buyer.event(kind)).await;
+        }
+        prune_after(&rig, 1).await;
+        assert!(buyer.traces_in(&rig.database).await.contains(&"ledger".to_owned()));
+        rig.pass(seconds(600)).await;
+        prune_after(&rig, 1).await;
+        assert_eq!(buyer.traces_in(&rig.database).await, NONE);
+    }
+
     async fn an_order_keeps_its_details_while_an_event_of_it_is_young(backend) {
         let rig = Rig::new(backend).await;
         let buyer = Buyer::new();
