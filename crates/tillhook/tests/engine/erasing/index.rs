@@ -277,8 +277,7 @@ on_every_store! {
         assert_eq!(indexed().await, [true, true]);
         erase(&rig, &erased.story.email).await;
         assert_eq!(indexed().await, [false, true]);
-        rig.pass(seconds(600)).await;
-        rig.clock.advance(rig.engine.settings().keep_bodies);
+        rig.pass(rig.engine.settings().keep_bodies).await;
         rig.engine.prune().await.unwrap();
         assert_eq!(indexed().await, [false, false]);
 
