@@ -48,7 +48,13 @@ impl IntoResponse for PageError {
         };
         let body = html! {
             (Header::default().render(NavItem::Search))
-            main #main { div.card.empty role="alert" { h1 { (title) } p { (self.text) } } }
+            main #main { div.card.empty role="alert" {
+                h1 { (title) }
+                p { (self.text) }
+                @if self.status == StatusCode::SERVICE_UNAVAILABLE {
+                    p { "Stripe is told to try again, and work resumes by itself." }
+                }
+            } }
         };
         (self.status, document(title, body)).into_response()
     }

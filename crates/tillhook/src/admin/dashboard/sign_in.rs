@@ -23,14 +23,11 @@ use super::{
     security::{DashboardAuth, is_secure},
     show::link,
 };
-use crate::{StoreError, admin::tokens::bearer};
+use crate::admin::tokens::bearer;
 
 /// The form holds only a token.
 const MAX_FORM_BYTES: usize = 4 << 10;
 const FORM_TIMEOUT: Duration = Duration::from_secs(10);
-/// The pages that are needed most while the database is away, when nobody can tell who has signed out. They then show
-/// only counts.
-const WITHOUT_DATABASE: [&str; 3] = ["/", "/overview", "/rejections"];
 
 pub(super) async fn require_sign_in(State(auth): State<DashboardAuth>, request: Request, next: Next) -> Response {
     let (head, body) = request.into_parts();
@@ -59,13 +56,10 @@ pub(super) async fn require_sign_in(State(auth): State<DashboardAuth>, request: 
     next.run(Request::from_parts(head, body)).await
 }
 
+/// While the database is away nobody can tell who has signed out, so no session opens a page.
 async fn has_session(auth: &DashboardAuth, request: &Parts) -> Result<bool, PageError> {
     let Some(session) = auth.sessions.find(&request.headers, auth.engine.clock().now()) else { return Ok(false) };
-    match auth.engine.has_session_ended(&session.id).await {
-        Ok(has_ended) => Ok(!has_ended),
-        Err(StoreError::Unavailable(_)) if WITHOUT_DATABASE.contains(&request.uri.path()) => Ok(true),
-        Err(error) => Err(error.into()),
-    }
+    Ok(!auth.engine.has_session_ended(&session.id).await?)
 }
 
 /// Nested at `/admin`, the root has no slash at its end, so links from it must begin with `admin/`.

@@ -203,6 +203,18 @@ on_every_store! {
 }
 
 #[tokio::test]
+async fn an_ended_session_opens_no_page_while_the_database_cannot_say_so() {
+    let rig = Rig::new(Backend::Sqlite).await;
+    let desk = Desk::new(&rig).await;
+    let copied = desk.sign_in().await;
+    send(desk.post("sign-out").header("cookie", &copied)).await;
+    rig.database.execute("ALTER TABLE ended_sessions RENAME TO away").await;
+    for page in ["", "overview", "rejections"] {
+        assert_eq!(send(desk.request(Method::GET, page).header("cookie", &copied)).await.status(), 503, "{page}");
+    }
+}
+
+#[tokio::test]
 async fn the_metrics_token_opens_the_metrics_and_no_other_route() {
     let rig = Rig::new(Backend::Sqlite).await;
     let desk = Desk::new(&rig).await;
