@@ -126,6 +126,13 @@ impl Subject {
         }
     }
 
+    pub(crate) fn account(&self) -> Option<&str> {
+        match self {
+            Self::Event(event) => event.account.as_deref(),
+            Self::Fact(fact) => fact.account.as_deref(),
+        }
+    }
+
     pub(crate) fn is_fact(&self) -> bool {
         matches!(self, Self::Fact(_))
     }

@@ -1,6 +1,6 @@
 //! What a handler knows of its request.
 
-use std::{borrow::Cow, convert::Infallible, sync::Arc};
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 
 use axum::extract::{FromRequestParts, Query};
 use http::{Uri, request::Parts};
@@ -15,29 +15,28 @@ use super::{
     layout::{Header, NavItem, Refresh, document},
     show::link,
 };
-use crate::{DestinationStatus, Engine, Settings, Status, StoreError, engine::dashboard::Tracked};
+use crate::{DestinationStatus, Engine, Settings, Status, engine::dashboard::Tracked};
 
 /// A signed-in person's request for a page.
 pub(super) struct PageContext {
     pub engine: Engine,
     pub settings: Arc<Settings>,
     pub now: Timestamp,
-    /// Some pages are of use even while the database is away.
-    pub status: Result<Status, StoreError>,
+    pub status: Status,
     /// What the action that led here did.
     flash: Option<Flash>,
     uri: Uri,
 }
 
 impl FromRequestParts<Engine> for PageContext {
-    type Rejection = Infallible;
+    type Rejection = PageError;
 
-    async fn from_request_parts(parts: &mut Parts, engine: &Engine) -> Result<Self, Infallible> {
+    async fn from_request_parts(parts: &mut Parts, engine: &Engine) -> Result<Self, PageError> {
         Ok(Self {
             engine: engine.clone(),
             settings: engine.settings(),
             now: engine.clock().now(),
-            status: engine.status().await,
+            status: engine.status().await?,
             flash: Query::try_from_uri(&parts.uri).ok().map(|Query(flash)| flash),
             uri: parts.uri.clone(),
         })
@@ -54,7 +53,7 @@ impl PageContext {
         };
         let search_text = self.parameter("q");
         let header = Header {
-            dead_deliveries: self.status.as_ref().map_or(0, |status| status.deliveries.dead),
+            dead_deliveries: self.status.deliveries.dead,
             is_test_mode: self.settings.sources.iter().all(|source| !source.is_live()),
             search_text: search_text.as_deref(),
         };
@@ -91,8 +90,20 @@ impl PageContext {
 
     /// An event or a fact, with its deliveries.
     pub async fn message(&self, source: &str, id: &str) -> Result<Tracked, PageError> {
-        let found = self.engine.track_messages(source, vec![id.to_owned()]).await?.pop();
-        found.ok_or_else(|| PageError::unknown("event or fact"))
+        self.messages(vec![(source, id)]).await?.pop().ok_or_else(|| PageError::unknown("event or fact"))
+    }
+
+    /// The events and facts with these sources and ids.
+    pub async fn messages(&self, names: Vec<(&str, &str)>) -> Result<Vec<Tracked>, PageError> {
+        let mut by_source = BTreeMap::<&str, Vec<String>>::new();
+        for (source, id) in names {
+            by_source.entry(source).or_default().push(id.to_owned());
+        }
+        let mut messages = Vec::new();
+        for (source, ids) in by_source {
+            messages.extend(self.engine.track_messages(source, ids).await?);
+        }
+        Ok(messages)
     }
 
     pub fn parameter(&self, name: &str) -> Option<Cow<'_, str>> {
@@ -100,7 +111,7 @@ impl PageContext {
     }
 
     pub fn destinations(&self) -> &[DestinationStatus] {
-        self.status.as_ref().map_or(&[], |status| &status.destinations)
+        &self.status.destinations
     }
 
     pub fn destination(&self, name: &str) -> Option<&DestinationStatus> {

@@ -33,6 +33,8 @@ pub(super) enum Done {
     Refilling,
     Synced,
     Granted,
+    Shortened,
+    Credited,
     Revoked,
 }
 
@@ -69,6 +71,7 @@ impl Flash {
         let tone = match self.count {
             _ if is_held || self.left > 0 => Tone::Warn,
             0 => Tone::Quiet,
+            _ if matches!(self.done, Done::Shortened) => Tone::Warn,
             _ => Tone::Good,
         };
         let deliveries = count(self.count, "delivery", "deliveries");
@@ -90,6 +93,8 @@ impl Flash {
                     (Done::Resumed, _) => { "Resumed." @if !is_held { " What was waiting is on its way." } },
                     (Done::Refilling, _) => "Every row is being checked, and written again if it is wrong.",
                     (Done::Granted, _) => "Granted. The user has the plan now.",
+                    (Done::Shortened, _) => "The user had this grant for longer, and it now ends sooner.",
+                    (Done::Credited, _) => "Granted the pack's credits. A pack gives no access.",
                     (Done::Revoked, _) => "Revoked. What the user has paid for stays.",
                 }
                 @match self.held {

@@ -19,6 +19,17 @@ use crate::{
 
 /// More events than a payment has, or than a subscription has in one second.
 const PER_OBJECT: usize = 16;
+/// The events and facts on which an app gives the buyer something.
+const SAYS_PAID: [&str; 8] = [
+    "order.paid",
+    "invoice.paid",
+    "subscription.paid",
+    "subscription.adjusted",
+    "checkout.session.completed",
+    "checkout.session.async_payment_succeeded",
+    "payment_intent.succeeded",
+    "invoice.payment_succeeded",
+];
 
 /// An event or a fact, with its deliveries.
 pub(crate) struct Tracked {
@@ -35,6 +46,8 @@ pub(crate) enum Outdated {
     NewerFact,
     /// With the reason.
     FalseNotice(&'static str),
+    /// It says that something is paid, which is now disputed or refunded in full. The deliverer still sends it.
+    MoneyBack,
 }
 
 impl Store {
@@ -79,6 +92,7 @@ impl Store {
             Ok((events::load(&tx, &event_seqs).await?, facts::load(&tx, &fact_seqs).await?, standings))
         });
         let (events, facts, mut standings) = read.await?;
+        let livemode = settings.source_named(source).is_some_and(|source| source.is_live());
         let described = off_thread(move || {
             let mut subjects = HashMap::new();
             for (event, _) in events.into_iter().map(|event| events::describe(event, &settings.rules)) {
@@ -96,7 +110,24 @@ impl Store {
             let (object, outdated) = standings.remove(key).unwrap_or_default();
             Some(Tracked { entry: TimelineEntry { at: subject.at(), subject, deliveries }, object, outdated })
         });
-        Ok(tracked.collect())
+        let mut tracked: Vec<_> = tracked.collect();
+        for message in tracked.iter_mut().filter(|it| it.outdated.is_none()) {
+            message.outdated = self.has_money_gone_back(message, livemode).await?.then_some(Outdated::MoneyBack);
+        }
+        Ok(tracked)
+    }
+
+    async fn has_money_gone_back(&self, message: &Tracked, livemode: bool) -> Result<bool, StoreError> {
+        let subject = &message.entry.subject;
+        let Some(id) = message.object.clone().filter(|_| SAYS_PAID.contains(&subject.kind())) else { return Ok(false) };
+        let scope = Scope { source: subject.source().to_owned(), account: subject.account().map(Into::into), livemode };
+        self.ask_ledger(scope, move |ledger| {
+            let order = ledger.order(&id)?.map(|it| (it.amount_refunded, it.amount, it.disputed));
+            let invoice = ledger.invoice(&id)?.map(|it| (it.amount_refunded, it.amount_paid, it.disputed));
+            let (refunded, paid, is_disputed) = order.or(invoice).unwrap_or_default();
+            Ok(is_disputed || refunded > 0 && Some(refunded) >= paid)
+        })
+        .await
     }
 }
 
@@ -145,7 +176,7 @@ async fn event_standings(tx: &Tx, seqs: &[i64]) -> Result<Standings, StoreError>
     Ok(standings.collect())
 }
 
-/// A fact is outdated where the deliverer would skip it.
+/// These facts are outdated where the deliverer would skip them.
 async fn fact_standings(tx: &Tx, seqs: &[i64]) -> Result<Standings, StoreError> {
     let sql = "SELECT -seq, kind, object FROM facts WHERE seq = ?1";
     let runs: Vec<_> = seqs.iter().map(|seq| params![*seq]).collect();

@@ -6,7 +6,7 @@ use tillhook::operate::Pass;
 use tillhook_drill::sample::Story;
 use tokio::sync::Notify;
 
-use super::{Desk, assert_says, exhaust, let_die, link};
+use super::{Desk, assert_says, exhaust, let_die, link, purchase};
 use crate::harness::{Backend, Rig, any_event, events_to, seconds};
 
 on_every_store! {
@@ -100,6 +100,51 @@ async fn what_is_out_of_date_is_marked_and_sent_only_after_a_question() {
     desk.press(&desk.html(&format!("event?id={}", ended.id())).await, "Send to app").await;
     rig.settle().await;
     assert_eq!(rig.app.accepted_ids(), [active.id(), ended.id()]);
+}
+
+#[tokio::test]
+async fn an_old_state_that_is_sent_anyway_is_warned_of_until_the_newest_follows() {
+    let rig = Rig::new(Backend::Sqlite).await;
+    let desk = Desk::new(&rig).await;
+    let story = Story::fresh().signup();
+    let [active, ended] =
+        ["updated", "deleted"].map(|kind| story.sample(&format!("customer.subscription.{kind}")).unwrap());
+    for event in [&active, &ended] {
+        rig.deliver(event).await;
+        rig.pass(seconds(60)).await;
+    }
+    let question = desk.press(&desk.html("delivery?id=1").await, "Send again").await;
+    desk.press(&question, "Send it anyway").await;
+    rig.settle().await;
+    let verdict = desk.verdicts(&story.subscription).await.remove(0);
+    verdict.assert(&story.subscription, "warn", "Set back: app last accepted an older customer.subscription.updated");
+    desk.press(&verdict.html, "Send the newest again").await;
+    rig.settle().await;
+    desk.verdicts(&story.subscription).await[0].assert(&story.subscription, "idle", "Your app was told");
+    assert_eq!(rig.app.accepted_ids(), [active.id(), ended.id(), active.id(), ended.id()]);
+}
+
+on_every_store! {
+    async fn news_of_a_payment_that_went_back_is_out_of_date(backend) {
+        const WARNING: &str = "The payment has since been refunded or disputed.";
+        let rig = Rig::new(backend).await;
+        let desk = Desk::new(&rig).await;
+        let story = Story::fresh();
+        rig.shop.answer(|call| if call.kind() == "order.paid" { 500 } else { 200 });
+        rig.deliver(&purchase(&story, "order-1")).await;
+        exhaust(&rig).await;
+        assert!(!desk.text("deliveries?state=dead").await.contains("out of date"));
+        rig.deliver(&story.sample("charge.refunded").unwrap()).await;
+
+        assert_says(&desk.html("deliveries?state=dead").await, "dead out of date");
+        let event = desk.html(&link(&desk.html("deliveries?state=done").await, "checkout.session.completed")).await;
+        assert_says(&desk.press(&event, "Send again").await, "Send it anyway");
+        let verdict = desk.verdicts("order-1").await.remove(0);
+        verdict.assert(&story.payment_intent, "bad", WARNING);
+        assert!(!verdict.html.contains("then retry"));
+        desk.press(&verdict.html, "Dismiss").await;
+        desk.verdicts("order-1").await[0].assert(&story.payment_intent, "idle", "Refunded");
+    }
 }
 
 #[tokio::test]

@@ -1,7 +1,7 @@
 //! "The customer paid, so why did nothing happen?" Each cause is named, and its button mends it.
 
 use serde_json::{Value, json};
-use tillhook::{ApiKey, Mode, Source, Takes};
+use tillhook::{ApiKey, Mode, Source, Takes, operate::Pass};
 use tillhook_drill::{
     fake::{self, FakeStripe},
     model::{PaymentMethod, Price, Purchase, PurchaseFlow, Recurrence, Signup, SignupFlow, Step},
@@ -255,6 +255,7 @@ on_every_store! {
         let verdicts = desk.verdicts("42").await;
         verdicts[0].assert(&story.subscription, "good", "Delivered: shop accepted user.changed");
         assert_eq!((verdicts.len(), rig.counts("shop").await[2]), (1, 2));
+        assert_says(&desk.html("deliveries?state=dead").await, "dead out of date");
     }
 
     async fn a_search_takes_what_people_paste(backend) {
@@ -326,6 +327,69 @@ async fn a_signup_whose_subscription_never_came_is_not_green() {
     desk.verdicts("42").await[0].assert(&story.subscription, "busy", "Waiting for Stripe");
     rig.pass(seconds(60)).await;
     desk.verdicts("42").await[0].assert(&story.subscription, "warn", "the subscription never reached tillhook");
+}
+
+#[tokio::test]
+async fn a_subscription_whose_renewal_never_came_is_not_green() {
+    let (_, rig, desk) = live([Step::SignUp(Signup::new(monthly("pro", 2000), "42"))], |_| {}).await;
+    rig.pass(seconds(31 * 86_400)).await;
+    let before = desk.verdicts("42").await.remove(0);
+    assert_eq!(before.tone, "good", "the event may be on its way");
+    rig.pass(seconds(6 * 3600)).await;
+    desk.verdicts("42").await[0].assert(&before.of, "warn", "Its period ended on 1 Feb 2027, and no renewal");
+    assert_says(&desk.html("user?id=42").await, "was to renew 1 Feb 2027Renewal missing");
+}
+
+#[tokio::test]
+async fn an_order_that_was_retired_with_its_destination_is_not_green() {
+    let rig = Rig::new(Backend::Sqlite).await;
+    rig.shop.answer(|_| 500);
+    let desk = paid(&rig).await;
+    exhaust(&rig).await;
+    rig.reconfigure(|settings| drop(settings.destinations.pop())).await;
+    rig.engine.retire("shop", Pass::default()).await.unwrap();
+    let verdict = desk.verdicts("order-1").await.remove(0);
+    verdict.assert(&verdict.of, "idle", "Dismissed: shop never accepted order.paid");
+
+    rig.shop.answer(|_| 200);
+    rig.reconfigure(|settings| settings.destinations.push(facts_to("store", &rig.shop))).await;
+    desk.press(&desk.html(SEARCH).await, "Send to store").await;
+    rig.settle().await;
+    desk.verdicts("order-1").await[0].assert(&verdict.of, "good", "store accepted order.paid");
+}
+
+#[tokio::test]
+async fn a_dispute_is_told_from_an_inquiry_and_from_a_loss() {
+    let rig = Rig::new(Backend::Sqlite).await;
+    let desk = Desk::new(&rig).await;
+    for (status, words) in [
+        ("needs_response", "an open dispute. Respond by "),
+        ("warning_under_review", "an open inquiry, which takes no money."),
+        ("lost", "the dispute was lost."),
+    ] {
+        let story = Story::fresh();
+        rig.deliver(&purchase(&story, status)).await;
+        rig.deliver(&story.sample("charge.dispute.created").unwrap().with("status", status)).await;
+        desk.verdicts(status).await[0].assert(&story.payment_intent, "warn", words);
+    }
+}
+
+#[tokio::test]
+async fn the_live_user_comes_before_the_sandboxs() {
+    let rig =
+        Rig::with(Backend::Sqlite, |settings| settings.sources.push(Source::new("work", Mode::Live, [secret(SECRET)])))
+            .await;
+    let [tester, user] = [(); 2].map(|()| Story::fresh().signup());
+    let state = |story: &Story| story.sample("customer.subscription.updated").unwrap().with("metadata.userId", "42");
+    rig.deliver(&state(&tester)).await;
+    let mut event: Value = serde_json::from_slice(&state(&user).body()).unwrap();
+    event["livemode"] = true.into();
+    let body = event.to_string().into_bytes();
+    rig.post("/webhooks/work", &rig.sign(&body), body).await;
+    rig.pass(seconds(60)).await;
+    let desk = Desk::new(&rig).await;
+    assert_eq!(desk.verdicts("42").await[0].of, user.subscription);
+    assert_says(&desk.html("user?id=42").await, &user.subscription);
 }
 
 #[tokio::test]

@@ -33,9 +33,9 @@ async fn it_says_what_plan_why_since_when_and_what_was_paid() {
         "Seats3 × pro_month",
         "Limitsprojects: 20",
         "1,000 creditspro1 Jan 2027 to 1 Feb 2027inactivesub_",
-        "Since1 Jan 2027, 00:00:00",
+        "Access since1 Jan 2027, 00:00:00",
         "Until1 Mar 2027",
-        "3 × pro1 Jan 20271 Mar 2027",
+        "3 × prosubscribed 1 Jan 2027, until 1 Mar 2027",
         "1 Feb 2027 to 1 Mar 202760.00 USDpaid6.00 USD was refunded",
         "6.00 USDsucceededin_",
     ] {
@@ -58,15 +58,35 @@ async fn it_says_why_access_ended() {
 }
 
 #[tokio::test]
-async fn a_guests_pass_is_shown_even_when_its_events_are_gone() {
+async fn a_guests_pass_is_shown_even_when_its_events_are_gone_and_is_green_until_it_runs_out() {
     let pass = Plan::new("pass").lasts(tillhook_core::ledger::Lasts::For(seconds(30 * 86_400)));
     let rig = Rig::with(Backend::Sqlite, |settings| settings.rules.plans = Plans::new([pass]).unwrap()).await;
     let story = tillhook_drill::sample::Story::fresh();
     let order = purchase(&story, "order-1").with("customer", serde_json::Value::Null);
     rig.deliver(&order.with("metadata.userId", "42").with("metadata.plan", "pass")).await;
     rig.database.execute("DELETE FROM search_terms").await;
-    let page = Desk::new(&rig).await.html("user?id=42").await;
-    assert_says(&page, &format!("Order{}1 × pass", story.payment_intent));
+    let desk = Desk::new(&rig).await;
+    assert_says(&desk.html("user?id=42").await, &format!("Order{}1 × pass", story.payment_intent));
+    desk.verdicts("42").await[0].assert(&story.payment_intent, "good", "Delivered");
+    rig.pass(seconds(31 * 86_400)).await;
+    desk.verdicts("42").await[0].assert(&story.payment_intent, "idle", "No access: the pass ran out");
+}
+
+#[tokio::test]
+async fn a_grant_says_if_it_cut_one_short_or_gave_only_credits() {
+    let plans =
+        Plans::new([Plan::new("pro").prices(["a"]).features(["export"]), Plan::new("pack").prices(["b"]).credits(5)]);
+    let rig = Rig::with(Backend::Sqlite, |settings| settings.rules.plans = plans.unwrap()).await;
+    let desk = Desk::new(&rig).await;
+    let page = desk.html("user?id=42").await;
+    for (form, words) in [
+        ("plan=pack", "A pack gives no access."),
+        ("plan=pro", "The user has the plan now."),
+        ("plan=pro&days=7", "it now ends sooner"),
+        ("plan=pro&days=8", "The user has the plan now."),
+    ] {
+        assert_says(&desk.submit(&page, "Grant", form).await, words);
+    }
 }
 
 on_every_store! {

@@ -74,5 +74,6 @@ pub(super) fn group(purchases: Vec<Purchase>, timeline: &Timeline, ctx: &PageCon
             buyers[first].ties.extend(other.ties);
         }
     }
+    buyers.sort_by_key(|buyer| !buyer.scope.livemode);
     buyers
 }

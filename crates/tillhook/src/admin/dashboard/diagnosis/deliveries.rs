@@ -7,13 +7,15 @@ use maud::{Markup, html};
 use crate::{
     DeliveryState, Destination, DestinationState,
     admin::dashboard::{
-        actions::retry_button,
+        actions::{dismiss_button, retry_button},
         context::PageContext,
         show::{Finding, Tone, ago, delivery_link, excerpt, with_code, words::count},
     },
     engine::dashboard::{Outdated, Tracked},
     query::{Delivery, Subject, Withheld},
 };
+
+const MONEY_BACK: &str = "The payment has since been refunded or disputed.";
 
 /// One finding for each destination and unfinished state, with one action for all of its deliveries. It names the
 /// first of their messages that has been tried.
@@ -24,14 +26,22 @@ pub fn about_deliveries<'a>(messages: impl IntoIterator<Item = &'a Tracked>, ctx
         // Only the latest delivery to a destination counts, since it takes over from the earlier ones.
         for latest in all().map(|one| (&one.destination, one)).collect::<BTreeMap<_, _>>().into_values() {
             let is_repeat = all().any(|one| one.destination == latest.destination && one.state == DeliveryState::Done);
-            groups.entry((&latest.destination, latest.state.as_str(), is_repeat)).or_default().push(latest);
+            let case = Case { is_repeat, is_money_back: message.outdated == Some(Outdated::MoneyBack) };
+            groups.entry((&latest.destination, latest.state.as_str(), case)).or_default().push(latest);
         }
     }
-    groups.iter().filter_map(|((.., is_repeat), group)| about_group(group, *is_repeat, ctx)).collect()
+    groups.iter().filter_map(|((.., case), group)| about_group(group, *case, ctx)).collect()
 }
 
-/// `is_repeat` says that the destination has accepted the same messages before.
-fn about_group(group: &[&Delivery], is_repeat: bool, ctx: &PageContext) -> Option<Finding> {
+/// What changes the advice on a delivery.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Case {
+    /// The destination has accepted the same message before.
+    is_repeat: bool,
+    is_money_back: bool,
+}
+
+fn about_group(group: &[&Delivery], Case { is_repeat, is_money_back }: Case, ctx: &PageContext) -> Option<Finding> {
     let chosen = group.iter().min_by_key(|one| one.last_attempt.is_none())?;
     let name = chosen.destination.as_str();
     let destination = ctx.destination(name)?;
@@ -39,8 +49,15 @@ fn about_group(group: &[&Delivery], is_repeat: bool, ctx: &PageContext) -> Optio
         1 => (chosen.kind.clone(), "Retry now".to_owned()),
         all => (format!("{} and {} more", chosen.kind, all - 1), format!("Retry all {all}")),
     };
-    let retryable =
-        |finding: Finding| finding.followed_by(last_reply(chosen, ctx)).with_button(retry_button(ctx, &label, group));
+    let retryable = |finding: Finding| {
+        let retry = retry_button(ctx, &label, group);
+        let finding = finding.followed_by(last_reply(chosen, ctx));
+        if !is_money_back || chosen.state == DeliveryState::Dismissed {
+            return finding.with_button(retry);
+        }
+        let advice = html! { p { b { (MONEY_BACK) } " Dismiss this, unless your app should still act on it." } };
+        finding.followed_by(advice).with_button(html! { div.actions { (dismiss_button(ctx, chosen)) (retry) } })
+    };
     let finding = match (chosen.state, destination.state) {
         (DeliveryState::Done | DeliveryState::Skipped, _) => return None,
         (DeliveryState::Dismissed, _) if is_repeat => return None,
@@ -59,8 +76,8 @@ fn about_group(group: &[&Delivery], is_repeat: bool, ctx: &PageContext) -> Optio
                 false => format!("Stuck: {name} never accepted {what}"),
             };
             let text = html! {
-                "tillhook stopped after " (count(chosen.tries.into(), "attempt", "attempts"))
-                ". Mend the cause in your app, then retry."
+                "tillhook stopped after " (count(chosen.tries.into(), "attempt", "attempts")) "."
+                @if !is_money_back { " Mend the cause in your app, then retry." }
                 @if state == DestinationState::Paused { " " (name) " is also paused, so resume it afterwards." }
             };
             retryable(Finding::new(Tone::Bad, title, text))
@@ -109,10 +126,11 @@ pub(super) fn last_reply(delivery: &Delivery, ctx: &PageContext) -> Markup {
 
 /// Whether a destination takes this type from this source and account.
 pub(super) fn takes(Destination { filter, .. }: &Destination, subject: &Subject) -> bool {
-    match subject {
-        Subject::Event(it) => filter.covers(&it.source, it.account.as_deref()) && filter.takes_event(&it.kind, it.thin),
-        Subject::Fact(it) => filter.covers(&it.source, it.account.as_deref()) && filter.takes_fact(&it.kind),
-    }
+    let takes_type = match subject {
+        Subject::Event(it) => filter.takes_event(&it.kind, it.thin),
+        Subject::Fact(it) => filter.takes_fact(&it.kind),
+    };
+    takes_type && filter.covers(subject.source(), subject.account())
 }
 
 /// The button that sends an event or a fact to a destination, if it can be sent and isn't owed already.
@@ -141,6 +159,7 @@ pub fn about_outdated(message: &Tracked) -> Option<Finding> {
         Outdated::LaterEvent => "Stripe has since sent a later state of its object.",
         Outdated::NewerFact => "A newer fact has replaced it.",
         Outdated::FalseNotice(why) => &format!("It is no longer true: {why}."),
+        Outdated::MoneyBack => MONEY_BACK,
     };
-    Some(Finding::new(Tone::Quiet, "Out of date", format!("{why} An app that acts on it now may undo that.")))
+    Some(Finding::new(Tone::Quiet, "Out of date", format!("{why} An app that acts on it now may get it wrong.")))
 }

@@ -82,8 +82,8 @@ pub(super) async fn purchases(timeline: &Timeline, ctx: &PageContext) -> Result<
         }
         let own =
             timeline.objects.iter().filter(|entry| entry.source == scope.source && entry.account == scope.account);
-        let objects: Vec<_> = own.map(|entry| entry.object.clone()).collect();
-        let question = Question { scope: scope.clone(), id, lead, objects: objects.clone(), now: ctx.now };
+        let objects = own.map(|entry| entry.object.clone()).collect();
+        let question = Question { scope: scope.clone(), id, lead, objects, now: ctx.now };
         let settings = ctx.settings.clone();
         let found = ctx.engine.ask_ledger(&scope, move |ledger| question.answer(ledger, &settings.rules)).await?;
         let is_new = |new: &Purchase| purchases.iter().all(|known| known.id != new.id || known.scope != scope);
@@ -93,7 +93,7 @@ pub(super) async fn purchases(timeline: &Timeline, ctx: &PageContext) -> Result<
         } else if sought == Sought::Person || is_linked || purchase.owner.user.as_ref() == Some(&timeline.matched) {
             purchase.relevance = Relevance::Named;
         }
-        purchase.messages = ctx.engine.track_objects(&scope, object_ids(&purchase, &objects, timeline)).await?;
+        purchase.messages = ctx.engine.track_objects(&scope, object_ids(&purchase, timeline)).await?;
         purchase.completed_unpaid = completed_unpaid(&purchase, ctx).await;
         purchases.push(purchase);
     }
@@ -206,6 +206,7 @@ impl Question {
                 (owner, What::Subscription(it.into()))
             }
         };
+        let parts = self.objects.iter().filter(|object| part_id(object, &id).is_some()).cloned().collect();
         Ok(Some(Purchase {
             scope: self.scope.clone(),
             id,
@@ -214,6 +215,7 @@ impl Question {
             user_access,
             holds_fact,
             relevance: Relevance::Nearby,
+            parts,
             messages: Vec::new(),
             completed_unpaid: None,
         }))
@@ -239,7 +241,7 @@ fn owner_of_invoice(it: &Invoice) -> Owner {
 }
 
 /// The ids of the objects whose events and facts bear on a purchase.
-fn object_ids(purchase: &Purchase, objects: &[LedgerObject], timeline: &Timeline) -> Vec<String> {
+fn object_ids(purchase: &Purchase, timeline: &Timeline) -> Vec<String> {
     let mut ids = vec![purchase.id.clone()];
     if let What::Order(order, _) = &purchase.what {
         ids.extend(order.session.clone());
@@ -251,20 +253,21 @@ fn object_ids(purchase: &Purchase, objects: &[LedgerObject], timeline: &Timeline
         ids.extend(it.signup.iter().chain(&purchase.owner.customer).cloned());
     }
     ids.extend(purchase.user_access.as_ref().and_then(|access| access.reference.as_deref()).map(user_object));
-    for object in objects {
-        let (id, owners) = match object {
-            LedgerObject::Refund(Refund { id, order, invoice, subscription, .. })
-            | LedgerObject::Dispute(Dispute { id, order, invoice, subscription, .. }) => {
-                (id, [order, invoice, subscription])
-            }
-            LedgerObject::Allowance(it) => (&it.id, [&it.order, &None, &it.subscription]),
-            _ => continue,
-        };
-        if owners.into_iter().any(|owner| owner.as_ref() == Some(&purchase.id)) {
-            ids.push(id.clone());
-        }
-    }
+    ids.extend(purchase.parts.iter().filter_map(|part| part_id(part, &purchase.id)).cloned());
     ids
+}
+
+/// The id of a refund, a dispute or an allowance, if it is the purchase's.
+fn part_id<'a>(object: &'a LedgerObject, purchase: &str) -> Option<&'a String> {
+    let (id, owners) = match object {
+        LedgerObject::Refund(Refund { id, order, invoice, subscription, .. })
+        | LedgerObject::Dispute(Dispute { id, order, invoice, subscription, .. }) => {
+            (id, [order, invoice, subscription])
+        }
+        LedgerObject::Allowance(it) => (&it.id, [&it.order, &None, &it.subscription]),
+        _ => return None,
+    };
+    owners.into_iter().flatten().any(|owner| owner == purchase).then_some(id)
 }
 
 /// Only its body tells whether a `checkout.session.completed` said that the order was paid.

@@ -11,10 +11,7 @@ mod purchase;
 mod reach;
 mod standing;
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, HashSet},
-};
+use std::{cmp::Reverse, collections::HashSet};
 
 pub use buyers::Buyer;
 pub use deliveries::{about_deliveries, about_outdated, send_button};
@@ -115,14 +112,8 @@ pub async fn leftovers(timeline: &Timeline, buyers: &[Buyer], ctx: &PageContext)
     let messages = buyers.iter().flat_map(|buyer| &buyer.purchases).flat_map(|purchase| &purchase.messages);
     let covered: HashSet<_> = messages.map(|message| name(&message.entry.subject)).collect();
     let left = || timeline.entries.iter().filter(|entry| !covered.contains(&name(&entry.subject)));
-    let mut unfinished = BTreeMap::<&str, Vec<String>>::new();
-    for (source, id) in left().filter(|entry| is_unfinished(entry)).map(|entry| name(&entry.subject)) {
-        unfinished.entry(source).or_default().push(id.to_owned());
-    }
-    let mut messages = Vec::new();
-    for (source, ids) in unfinished {
-        messages.extend(ctx.engine.track_messages(source, ids).await?);
-    }
+    let unfinished = left().filter(|entry| is_unfinished(entry)).map(|entry| name(&entry.subject));
+    let messages = ctx.messages(unfinished.collect()).await?;
     let mut findings = about_deliveries(messages.iter().filter(|message| reach::still_matters(message)), ctx);
     findings.extend(about_events(left().map(|entry| &entry.subject)));
     findings.sort_by_key(|finding| Reverse(finding.tone));

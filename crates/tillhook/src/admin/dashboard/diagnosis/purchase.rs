@@ -7,7 +7,7 @@ use tillhook_core::{
 
 use crate::{
     engine::dashboard::Tracked,
-    query::{Access, Invoice, Order, Subscription},
+    query::{Access, Invoice, LedgerObject, Order, Subscription},
 };
 
 pub struct Purchase {
@@ -20,6 +20,8 @@ pub struct Purchase {
     /// Whether the ledger is holding back the fact that says it is paid.
     pub holds_fact: bool,
     pub relevance: Relevance,
+    /// Its refunds, disputes and allowances.
+    pub parts: Vec<LedgerObject>,
     /// The latest events and facts of each of its objects, the newest of each first.
     pub messages: Vec<Tracked>,
     /// Whether its `checkout.session.completed` said that it was unpaid. `None` if that event's body isn't there.
@@ -69,6 +71,18 @@ impl Purchase {
     pub fn told<'a>(&'a self, kind: &str, object: &str) -> Vec<&'a Tracked> {
         let is_it = |it: &&Tracked| it.entry.subject.kind() == kind && it.object.as_deref() == Some(object);
         self.messages.iter().filter(is_it).collect()
+    }
+
+    /// The events from which an app takes its subscription's state.
+    pub fn states(&self) -> impl Iterator<Item = &Tracked> {
+        self.messages.iter().filter(|message| {
+            let kind = message.entry.subject.kind();
+            kind.starts_with("customer.subscription.") && !kind.ends_with(".trial_will_end")
+        })
+    }
+
+    pub fn newest_state(&self) -> Option<&Tracked> {
+        self.states().min_by_key(|message| message.outdated.is_some())
     }
 }
 

@@ -22,7 +22,8 @@ use crate::{
 pub(super) fn still_matters(message: &Tracked) -> bool {
     match message.outdated {
         Some(Outdated::LaterEvent) => message.entry.subject.kind() != "customer.subscription.updated",
-        outdated => outdated.is_none(),
+        Some(Outdated::NewerFact | Outdated::FalseNotice(_)) => false,
+        Some(Outdated::MoneyBack) | None => true,
     }
 }
 
@@ -45,6 +46,7 @@ pub(super) fn problems(purchase: &Purchase, standing: &Standing, ctx: &PageConte
     let missed = standing.news.iter().filter(|message| message.entry.subject.is_fact() || !has_fact);
     for destination in &ctx.settings.destinations {
         findings.extend(missed.clone().find_map(|message| never_sent(message, destination, ctx)));
+        findings.extend(set_back(purchase, destination, ctx));
     }
     if standing.needs.is_some() && !matches!(purchase.what, What::Payment(..)) {
         findings.extend(tables(&purchase.scope, ctx).filter_map(about_tables));
@@ -66,7 +68,23 @@ fn never_sent(message: &Tracked, destination: &Destination, ctx: &PageContext) -
     } else {
         "Its body is no longer kept."
     };
-    Some(Finding::new(Tone::Warn, title, format!("{text} {advice}")).with_button(button.unwrap_or_else(|| html! {})))
+    Some(Finding::new(Tone::Warn, title, format!("{text} {advice}")).with_button(button.unwrap_or_default()))
+}
+
+/// Whether a destination that had the subscription's newest event has accepted an older one since.
+fn set_back(purchase: &Purchase, destination: &Destination, ctx: &PageContext) -> Option<Finding> {
+    let name = &destination.name;
+    let accepted_at = |message: &Tracked| {
+        let all = message.entry.deliveries.iter().map(|one| &one.delivery);
+        let done = all.filter(|one| one.destination == *name && one.state == DeliveryState::Done);
+        done.filter_map(|one| Some((one.last_attempt.as_ref()?.started_at, one.id))).max()
+    };
+    let newest = purchase.newest_state().filter(|newest| accepted_at(newest).is_some())?;
+    let last = purchase.states().max_by_key(|message| accepted_at(message)).filter(|last| last.outdated.is_some())?;
+    let title = format!("Set back: {name} last accepted an older {}", last.entry.subject.kind());
+    let text = format!("It may hold that state until it gets the newest, {}, again.", newest.entry.subject.kind());
+    let button = send_button(ctx, "Send the newest again", newest, destination);
+    Some(Finding::new(Tone::Warn, title, text).with_button(button.unwrap_or_default()))
 }
 
 fn about_tables(status: &DestinationStatus) -> Option<Finding> {
@@ -96,6 +114,10 @@ pub(super) fn outcome(purchase: &Purchase, standing: &Standing, ctx: &PageContex
     if let Some(status) = tables(&purchase.scope, ctx).next().filter(|_| is_fact) {
         let text = "No change is waiting. If nothing came of it, look at how your app reads them.";
         return Some(Finding::new(tone, format!("Written: the tables of {} have it", status.name), text));
+    }
+    if let Some(delivery) = retired(standing, ctx) {
+        let title = format!("Dismissed: {} never accepted {}", delivery.destination, delivery.kind);
+        return Some(Finding::new(Tone::Quiet, title, "That destination is retired, and no other has had it since."));
     }
     let Scope { source, account, .. } = &purchase.scope;
     let mut filters = ctx.settings.destinations.iter().map(|destination| &destination.filter);
@@ -141,10 +163,21 @@ fn acceptance(tone: Tone, verdict: &str, delivery: &Delivery, ctx: &PageContext)
     Finding::new(tone, title, text).followed_by(last_reply(delivery, ctx))
 }
 
-/// The deliveries of the news that were accepted, those of the best news first.
+/// A delivery that was given up with its destination. Whoever had the news before then may be no more than a log.
+fn retired<'a>(standing: &'a Standing, ctx: &PageContext) -> Option<&'a Delivery> {
+    let last_accepted = accepted(standing).filter_map(|(_, delivery)| delivery.finished_at).max();
+    let mut dismissed = deliveries(standing, DeliveryState::Dismissed).map(|(_, delivery)| delivery);
+    dismissed.find(|one| ctx.destination(&one.destination).is_none() && one.finished_at > last_accepted)
+}
+
 fn accepted<'a>(standing: &'a Standing) -> impl Iterator<Item = (&'a Tracked, &'a Delivery)> {
+    deliveries(standing, DeliveryState::Done)
+}
+
+/// The deliveries of the news that are in a state, those of the best news first.
+fn deliveries<'a>(standing: &'a Standing, state: DeliveryState) -> impl Iterator<Item = (&'a Tracked, &'a Delivery)> {
     let all = standing.news.iter().flat_map(|it| it.entry.deliveries.iter().map(move |one| (*it, &one.delivery)));
-    all.filter(|(_, delivery)| delivery.state == DeliveryState::Done)
+    all.filter(move |(_, delivery)| delivery.state == state)
 }
 
 /// The destinations that keep a scope's tables.

@@ -1,9 +1,9 @@
 //! What Stripe says of a purchase, and which events and facts tell the app so.
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use maud::{Render, html};
 use tillhook_core::{
-    fact::{AccessStatus, InvoiceStatus, OrderStatus, SubscriptionStatus},
+    fact::{AccessStatus, DisputeStatus, InvoiceStatus, OrderStatus, SubscriptionStatus},
     ledger::{PastDue, PaymentDetails, PaymentProgress, Rules, SubscriptionDetails, user_object},
 };
 
@@ -17,11 +17,13 @@ use crate::{
         show::{Finding, Tone, money, term, with_code, words},
     },
     engine::dashboard::Tracked,
-    query::{Access, Invoice, Order, Subject, Subscription},
+    query::{Access, Invoice, LedgerObject, Order, Subject, Subscription},
 };
 
 /// The events of one purchase normally arrive within this time of each other.
 const ARRIVAL: SignedDuration = SignedDuration::from_mins(1);
+/// The audit's: an event that is this late has failed several tries.
+const RENEWAL_SLACK: SignedDuration = SignedDuration::from_hours(6);
 pub const IN_DOUBT: &str =
     "The events leave its state in doubt, and the likeliest one is shown. With an API key, Stripe is asked.";
 
@@ -42,14 +44,17 @@ impl Standing<'_> {
 
     /// The buyer is still owed something only if a part of the money went back.
     fn unless(self, returned: Option<Returned>) -> Self {
-        let Some(Returned { finding, is_partial }) = returned else { return self };
-        Self { finding: Some(finding), ..if is_partial { self } else { Self::default() } }
+        match returned {
+            Some(Returned { finding, is_partial: true }) => Self { finding: self.finding.or(Some(finding)), ..self },
+            Some(Returned { finding, .. }) => Self { finding: Some(finding), ..Self::default() },
+            None => self,
+        }
     }
 }
 
 pub(super) fn of<'a>(purchase: &'a Purchase, buyer: &Buyer, ctx: &PageContext) -> Standing<'a> {
     let mut standing = match &purchase.what {
-        What::Order(it, payment) => order(purchase, it, payment),
+        What::Order(it, payment) => order(purchase, it, payment, ctx.now),
         What::Subscription(subscribed) => subscription(purchase, subscribed, buyer, ctx),
         What::Invoice(it) => invoice(purchase, it),
         What::Payment(payment) => stray_payment(purchase, payment, ctx),
@@ -58,7 +63,7 @@ pub(super) fn of<'a>(purchase: &'a Purchase, buyer: &Buyer, ctx: &PageContext) -
     standing
 }
 
-fn order<'a>(purchase: &'a Purchase, order: &Order, payment: &PaymentDetails) -> Standing<'a> {
+fn order<'a>(purchase: &'a Purchase, order: &Order, payment: &PaymentDetails, now: Timestamp) -> Standing<'a> {
     let unpaid = |title, text: &str| Standing::owing_nothing(Tone::Quiet, title, text);
     match (&order.status, payment.progress) {
         (OrderStatus::Paid, _) => {}
@@ -93,10 +98,17 @@ fn order<'a>(purchase: &'a Purchase, order: &Order, payment: &PaymentDetails) ->
                     the plan by hand.";
         Some(Finding::new(Tone::Warn, "Paid, but nobody gets its plan", text))
     } else {
-        order.uncertain.then(in_doubt)
+        order.uncertain.then(in_doubt).or_else(|| run_out(payment, now))
     };
-    let returned = returned(order.amount_refunded, order.amount, order.currency.as_deref(), order.disputed);
+    let dispute = order.disputed.then(|| disputed(purchase, &order.id));
+    let returned = dispute.or_else(|| refunded(order.amount_refunded, order.amount, order.currency.as_deref()));
     Standing { finding, news, needs: Some("order.paid") }.unless(returned)
+}
+
+fn run_out(payment: &PaymentDetails, now: Timestamp) -> Option<Finding> {
+    let ends = payment.terms.iter().filter(|term| !term.is_pack).map(|term| term.ends_at.unwrap_or(Timestamp::MAX));
+    let end = ends.max().filter(|end| *end <= now)?;
+    Some(Finding::new(Tone::Quiet, "No access: the pass ran out", format!("It ended on {}.", words::day(end))))
 }
 
 fn invoice<'a>(purchase: &'a Purchase, invoice: &Invoice) -> Standing<'a> {
@@ -112,7 +124,7 @@ fn invoice<'a>(purchase: &'a Purchase, invoice: &Invoice) -> Standing<'a> {
         Some("subscription.adjusted") => "subscription.adjusted",
         _ => "subscription.paid",
     };
-    Standing { finding: None, news, needs: Some(needs) }.unless(returned_of(invoice))
+    Standing { finding: None, news, needs: Some(needs) }.unless(returned_of(purchase, invoice))
 }
 
 /// The fact, and then the events, that say that an invoice is paid.
@@ -137,15 +149,32 @@ struct Returned {
     is_partial: bool,
 }
 
-fn returned_of(invoice: &Invoice) -> Option<Returned> {
-    returned(invoice.amount_refunded, invoice.amount_paid, invoice.currency.as_deref(), invoice.disputed)
+fn returned_of(purchase: &Purchase, invoice: &Invoice) -> Option<Returned> {
+    let dispute = invoice.disputed.then(|| disputed(purchase, &invoice.id));
+    dispute.or_else(|| refunded(invoice.amount_refunded, invoice.amount_paid, invoice.currency.as_deref()))
 }
 
-fn returned(refunded: i64, paid: Option<i64>, currency: Option<&str>, is_disputed: bool) -> Option<Returned> {
-    if is_disputed {
-        let text = "It was paid, and the buyer's bank has a dispute or an inquiry that is open or lost.";
-        return Some(Returned { finding: Finding::new(Tone::Warn, "Disputed", text), is_partial: false });
-    }
+/// `id` is that of the order or the invoice.
+fn disputed(purchase: &Purchase, id: &str) -> Returned {
+    let how = purchase.parts.iter().find_map(|part| {
+        let LedgerObject::Dispute(it) = part else { return None };
+        let how = match it.status {
+            DisputeStatus::Won | DisputeStatus::Prevented | DisputeStatus::WarningClosed => return None,
+            DisputeStatus::Lost => "the dispute was lost",
+            DisputeStatus::WarningNeedsResponse | DisputeStatus::WarningUnderReview => {
+                "the buyer's bank has an open inquiry, which takes no money"
+            }
+            _ => "the buyer's bank has an open dispute",
+        };
+        let due = it.due_by.filter(|_| it.status.needs_response());
+        let due = due.map(|at| format!(". Respond by {}", words::moment(at))).unwrap_or_default();
+        [&it.order, &it.invoice].into_iter().flatten().any(|of| of == id).then(|| format!("{how}{due}"))
+    });
+    let text = format!("It was paid, and {}.", how.as_deref().unwrap_or("the buyer's bank has disputed it"));
+    Returned { finding: Finding::new(Tone::Warn, "Disputed", text), is_partial: false }
+}
+
+fn refunded(refunded: i64, paid: Option<i64>, currency: Option<&str>) -> Option<Returned> {
     let is_partial = paid.is_some_and(|paid| refunded < paid);
     let amount = money::amount(Some(refunded), currency).unwrap_or_else(|| "money".to_owned());
     let title = if is_partial { "Partly refunded" } else { "Refunded" };
@@ -170,12 +199,8 @@ fn subscription<'a>(purchase: &'a Purchase, it: &Subscribed, buyer: &Buyer, ctx:
     }
     let mut news = Vec::from_iter(user_changed(purchase));
     news.extend(it.customer_access.as_ref().and_then(|it| present(purchase, "access.changed", &it.customer, it)));
-    let is_state = |message: &&Tracked| {
-        let kind = message.entry.subject.kind();
-        kind.starts_with("customer.subscription.") && !kind.ends_with(".trial_will_end")
-    };
-    news.extend(purchase.messages.iter().filter(is_state).min_by_key(|message| message.outdated.is_some()));
-    let finding = of_subscription(it, &ctx.settings.rules);
+    news.extend(purchase.newest_state());
+    let finding = of_subscription(purchase, it, ctx);
     if !it.grants() {
         return Standing { finding, news, ..Standing::default() };
     }
@@ -189,7 +214,8 @@ fn subscription<'a>(purchase: &'a Purchase, it: &Subscribed, buyer: &Buyer, ctx:
 }
 
 /// Why a subscription gives no access, or what is amiss though it does. `None` if it is in good order.
-pub fn of_subscription(it: &Subscribed, rules: &Rules) -> Option<Finding> {
+pub fn of_subscription(purchase: &Purchase, it: &Subscribed, ctx: &PageContext) -> Option<Finding> {
+    let rules = &ctx.settings.rules;
     let Some((subscription, details)) = &it.state else {
         let text = "Its Checkout or its invoices came, and none of its own events. Let Stripe's endpoint send \
                     `customer.subscription.*`, and then fetch the missed events.";
@@ -206,6 +232,9 @@ pub fn of_subscription(it: &Subscribed, rules: &Rules) -> Option<Finding> {
         PastDue::For(grace) => format!("access lasts {} from the first failure", words::span(grace.as_secs())),
     };
     let rule = format!("A payment failed. By the rule access.past_due, {rule}.");
+    if let Some(finding) = renewal_missing(subscription, ctx.now).filter(|_| it.grants()) {
+        return Some(finding);
+    }
     Some(match (&details.status, it.grants()) {
         (AccessStatus::PastDue, true) => overdue("Overdue, and still has access", &rule),
         (AccessStatus::Paused, true) => {
@@ -214,7 +243,7 @@ pub fn of_subscription(it: &Subscribed, rules: &Rules) -> Option<Finding> {
         (_, true) if subscription.uncertain => in_doubt(),
         (_, true) => {
             let invoice = it.last_paid()?;
-            let mut finding = returned_of(invoice)?.finding;
+            let mut finding = returned_of(purchase, invoice)?.finding;
             finding.title += ", and still has access";
             finding.followed_by(html! {
                 p { "That is its latest payment, " (term(&invoice.id)) ". To end the access, cancel it in Stripe." }
@@ -230,6 +259,17 @@ pub fn of_subscription(it: &Subscribed, rules: &Rules) -> Option<Finding> {
         }
         (_, false) => inactive(subscription, details),
     })
+}
+
+fn renewal_missing(subscription: &Subscription, now: Timestamp) -> Option<Finding> {
+    let should_move_on = matches!(subscription.status, SubscriptionStatus::Active | SubscriptionStatus::Trialing);
+    let end = subscription.period_end.filter(|end| should_move_on && now.duration_since(*end) > RENEWAL_SLACK)?;
+    let text = format!(
+        "Its period ended on {}, and no renewal or end has reached tillhook. Fetch the missed events, or after 30 days \
+         run `tillhook import`.",
+        words::day(end)
+    );
+    Some(Finding::new(Tone::Warn, "Renewal missing, and still has access", with_code(&text)))
 }
 
 fn without_plan(subscription: &Subscription, rules: &Rules) -> Finding {

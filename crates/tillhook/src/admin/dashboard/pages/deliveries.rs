@@ -17,7 +17,8 @@ use crate::{
             self, Finding, Tone, ago, badge, delivery_link, excerpt, field, link, mask, message_link, term, when, words,
         },
     },
-    query::{Attempt, Delivery, DeliveryHistory, Paging},
+    engine::dashboard::Tracked,
+    query::{Attempt, Delivery, DeliveryHistory, Paging, Subject},
 };
 
 const TABS: [(&str, &str); 6] = [
@@ -34,10 +35,9 @@ pub async fn list(
     Fields(mut form): Fields<FilterForm>,
     Fields(paging): Fields<Paging>,
 ) -> PageResult {
-    let has_dead = ctx.status.as_ref().is_ok_and(|status| status.deliveries.dead > 0);
     // Without a filter, the list opens on the dead deliveries if there are any.
     let is_plain = form.pairs().is_empty() && paging.cursor.is_none();
-    if is_plain && has_dead {
+    if is_plain && ctx.status.deliveries.dead > 0 {
         return Ok(Redirect::to("deliveries?state=dead").into_response());
     }
     let tab = form.state.get_or_insert_with(|| "all".to_owned()).clone();
@@ -45,6 +45,10 @@ pub async fn list(
     let page = ctx.engine.deliveries(&filter, paging).await?;
     let dismissed = page.data.iter().filter(|one| one.state == DeliveryState::Dismissed);
     let taken_over = ctx.engine.taken_over(dismissed.map(|one| one.id).collect()).await?;
+    let retryable = page.data.iter().filter(|one| can_be_retried(one));
+    let mut outdated = ctx.messages(retryable.map(|one| (one.source.as_str(), one.message.as_str())).collect()).await?;
+    outdated.retain(|message| message.outdated.is_some());
+    let row = |delivery: &Delivery| row(delivery, &taken_over, &outdated, &ctx);
     let offers: &[_] = match filter.state.filter(|_| !page.data.is_empty() || page.next.is_some()) {
         Some(DeliveryState::Dead) => &[("retry", "Retry all…"), ("dismiss", "Dismiss all…")],
         Some(DeliveryState::Waiting | DeliveryState::Dismissed) => &[("retry", "Retry all…")],
@@ -68,17 +72,19 @@ pub async fn list(
                 }
             }
         }
-        (table(&ctx, &page, &["Delivery", "To", "State", "Last attempt", ""], nothing, |one| row(one, &taken_over, &ctx)))
+        (table(&ctx, &page, &["Delivery", "To", "State", "Last attempt", ""], nothing, row))
     };
     ctx.page(NavItem::Deliveries, "Deliveries", Refresh::Never, content)
 }
 
-fn row(delivery: &Delivery, taken_over: &[i64], ctx: &PageContext) -> Markup {
+fn row(delivery: &Delivery, taken_over: &[i64], outdated: &[Tracked], ctx: &PageContext) -> Markup {
+    let is_its = |subject: &Subject| subject.id() == delivery.message && subject.source() == delivery.source;
     html! {
         td.lead { a.kind href=(delivery_link(delivery.id)) { (delivery.kind) } span.detail { (term(&delivery.lane)) } }
         td { (delivery.destination) }
         td {
             (show::state(delivery.state.as_str()))
+            @if outdated.iter().any(|it| is_its(&it.entry.subject)) { " " (badge(Tone::Warn, "out of date")) }
             span.detail { (ago(delivery.finished_at.unwrap_or(delivery.owed_at), ctx.now)) }
         }
         td.wide {
@@ -93,12 +99,14 @@ fn row(delivery: &Delivery, taken_over: &[i64], ctx: &PageContext) -> Markup {
     }
 }
 
+fn can_be_retried(delivery: &Delivery) -> bool {
+    matches!(delivery.state, DeliveryState::Dead | DeliveryState::Dismissed)
+}
+
 fn buttons(delivery: &Delivery, ctx: &PageContext) -> Markup {
     let is_retired = ctx.destination(&delivery.destination).is_none();
     html! {
-        @if matches!(delivery.state, DeliveryState::Dead | DeliveryState::Dismissed) && !is_retired {
-            (retry_button(ctx, "Retry", &[delivery]))
-        }
+        @if can_be_retried(delivery) && !is_retired { (retry_button(ctx, "Retry", &[delivery])) }
         @if delivery.state == DeliveryState::Dead { (dismiss_button(ctx, delivery)) }
     }
 }

@@ -140,7 +140,7 @@ pub fn entitlements(it: &Access, since: Option<Timestamp>) -> Markup {
         (list("Features", &it.features))
         (lines("Limits", it.limits.iter().map(|(name, limit)| format!("{name}: {limit}")), usize::MAX))
         (field("Credits", it.plan.as_ref().map(|_| words::number(it.credits.unsigned_abs()))))
-        (dated("Since", since))
+        (dated("Access since", since))
         (dated("Trial ends", it.trial_ends_at))
         (dated("Renews", it.renews_at))
         (field("Until", it.ends_at.map(words::moment).or_else(|| it.active.then(|| "no end is set".to_owned()))))

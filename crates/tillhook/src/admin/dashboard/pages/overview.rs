@@ -29,37 +29,30 @@ pub async fn page(ctx: PageContext) -> PageResult {
     for one in ctx.destinations() {
         destinations.push((one, ctx.engine.activity(&one.name).await?));
     }
-    let content = match &ctx.status {
-        Ok(status) => html! {
-            @let concerns = concerns(status, &destinations, &ctx);
-            @let are_healthy = destinations.iter().all(|(one, activity)| state_name(one, activity) == "healthy");
-            @let is_well = are_healthy && concerns.is_empty() && status.alerts.is_empty();
-            div.heading { h1 { "Overview" } (summary(status, is_well, &ctx)) }
-            @for alert in &status.alerts { (self::alert(alert, &ctx)) }
-            @for concern in &concerns { (concern) }
-            @if status.events == 0 { (first_steps(&ctx)) }
-            @if !destinations.is_empty() {
-                h2 { "Destinations" }
-                div.grid { @for (one, activity) in &destinations { (destination(one, activity, &ctx)) } }
-            }
-            (graphs(&ctx))
-            (disputes::most_urgent(&ctx).await?)
-        },
-        Err(error) => html! {
-            div.heading { h1 { "Overview" } }
-            @let text = format!("{error}. Stripe is told to try again, and work resumes by itself.");
-            (Finding::new(Tone::Bad, "The database is not answering", words::capital(&text)))
-            (graphs(&ctx))
-        },
+    let Status { alerts, events, .. } = &ctx.status;
+    let concerns = concerns(&destinations, &ctx);
+    let are_healthy = destinations.iter().all(|(one, activity)| state_name(one, activity) == "healthy");
+    let is_well = are_healthy && concerns.is_empty() && alerts.is_empty();
+    let content = html! {
+        div.heading { h1 { "Overview" } (summary(&ctx.status, is_well, &ctx)) }
+        @for alert in alerts { (self::alert(alert, &ctx)) }
+        @for concern in &concerns { (concern) }
+        @if *events == 0 { (first_steps(&ctx)) }
+        @if !destinations.is_empty() {
+            h2 { "Destinations" }
+            div.grid { @for (one, activity) in &destinations { (destination(one, activity, &ctx)) } }
+        }
+        (graphs(&ctx))
+        (disputes::most_urgent(&ctx).await?)
     };
     let is_pausing = destinations.iter().any(|(_, activity)| activity.is_pausing);
     ctx.page(NavItem::Overview, "Overview", if is_pausing { Refresh::Quickly } else { Refresh::Slowly }, content)
 }
 
 /// What is amiss, and has no alert: it is too young for one, or somebody chose it.
-fn concerns(status: &Status, destinations: &[(&DestinationStatus, Activity)], ctx: &PageContext) -> Vec<Finding> {
+fn concerns(destinations: &[(&DestinationStatus, Activity)], ctx: &PageContext) -> Vec<Finding> {
     let has_alert = |kind, subject: &str| {
-        status.alerts.iter().any(|it| it.kind == kind && it.subject.split('/').next() == Some(subject))
+        ctx.status.alerts.iter().any(|it| it.kind == kind && it.subject.split('/').next() == Some(subject))
     };
     let mut concerns = Vec::new();
     let rejections = ctx.engine.rejection_groups();
@@ -268,7 +261,6 @@ fn graphs(ctx: &PageContext) -> Markup {
             unit: words::milliseconds,
         }
     };
-    let backlog = ctx.status.as_ref().map(|status| words::number(status.unapplied + status.deliveries.waiting));
     let duplicates = words::count(total(|point| point.duplicates), "duplicate", "duplicates");
     let accepted = words::number(total(|point| point.delivered));
     let charts = [
@@ -279,7 +271,7 @@ fn graphs(ctx: &PageContext) -> Markup {
         Chart {
             title: "Backlog",
             tone: Tone::Busy,
-            figure: backlog.unwrap_or("–".to_owned()),
+            figure: words::number(ctx.status.unapplied + ctx.status.deliveries.waiting),
             remark: "waiting now".to_owned(),
             bars: bars(&|point| point.backlog as f64, f64::max),
             unit: whole,

@@ -17,9 +17,8 @@ use crate::{
 
 pub async fn list(ctx: PageContext) -> PageResult {
     let groups = ctx.engine.rejection_groups();
-    let alerts = ctx.status.iter().flat_map(|status| &status.alerts);
     // An alert is in the database, so it outlasts the restart that a new secret needs.
-    let alerts = alerts.filter(|alert| alert.kind == AlertKind::SignaturesFailing).map(|alert| {
+    let alerts = ctx.status.alerts.iter().filter(|alert| alert.kind == AlertKind::SignaturesFailing).map(|alert| {
         let end = html! {
             p { "The last sign of it was " (ago(alert.last_seen, ctx.now)) ". It is over when an event is accepted." }
         };
@@ -45,7 +44,7 @@ pub async fn list(ctx: PageContext) -> PageResult {
             td { (ago(latest.at, ctx.now)) @if *count > 1 { span.detail { "first " (ago(*first_at, ctx.now)) } } }
         }
     };
-    let sync_panel = if ctx.status.is_ok() { Some(sync_panel::read(&ctx).await?) } else { None };
+    let sync_panel = sync_panel::read(&ctx).await?;
     let content = html! {
         div.heading { h1 { "Rejections" } }
         p.intro {
@@ -54,8 +53,8 @@ pub async fn list(ctx: PageContext) -> PageResult {
         }
         @for alert in alerts { (alert) }
         (rows(&["Cause", "What to do", "Source", "Latest"], &groups, nothing, row))
-        @if let Some(panel) = &sync_panel { (panel.markup) }
+        (sync_panel.markup)
     };
-    let refresh = if sync_panel.is_some_and(|panel| panel.is_running) { Refresh::Quickly } else { Refresh::Slowly };
+    let refresh = if sync_panel.is_running { Refresh::Quickly } else { Refresh::Slowly };
     ctx.page(NavItem::Rejections, "Rejections", refresh, content)
 }

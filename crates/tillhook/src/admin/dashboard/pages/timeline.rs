@@ -39,7 +39,7 @@ pub async fn page(ctx: PageContext, query: Result<Fields<SearchForm>, PageError>
         return ctx.page(NavItem::Search, "Search", Refresh::Never, content);
     };
     // An event can be found by more than its id only once it is applied.
-    let is_applying = ctx.status.as_ref().map_err(Clone::clone)?.unapplied > 0;
+    let is_applying = ctx.status.unapplied > 0;
     // A client secret, as in a return URL, begins with the id of its object.
     let query = if show::mask::by_shape(&q) == q { &q } else { q.split("_secret_").next().unwrap_or_default() };
     // Read first, so that a sync that ends during the search still has the page updated.
@@ -233,7 +233,8 @@ fn nothing_found(query: &str, ctx: &PageContext) -> Markup {
                         }
                     }
                 }
-                @if let Some(unapplied) = ctx.status.as_ref().ok().map(|it| it.unapplied).filter(|&count| count > 0) {
+                @let unapplied = ctx.status.unapplied;
+                @if unapplied > 0 {
                     li {
                         "Wait a moment. " (words::count(unapplied, "event is", "events are"))
                         " stored and not yet in the ledger, and until then only an " code { "evt_…" } " id finds one."

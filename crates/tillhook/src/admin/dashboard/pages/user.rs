@@ -27,7 +27,7 @@ use crate::{
         layout::{NavItem, Refresh},
         show::{self, Tone, badge, field, link, money, term, words},
     },
-    query::{Access, Dispute, Grant, Invoice, LedgerFilter, LedgerObject, Order, Paging, Refund, Scope},
+    query::{Access, Grant, Invoice, LedgerFilter, LedgerObject, Order, Paging, Scope},
 };
 
 /// A grant whose end is within this of the one that is asked for comes from the same form, sent twice.
@@ -70,12 +70,20 @@ struct Holding {
     what: Markup,
     gives: String,
     is_held: bool,
+    /// The word before its start. A subscription's start is not that of its present plan.
+    began: &'static str,
     since: Option<Timestamp>,
-    until: String,
+    until: Option<String>,
     remark: Markup,
 }
 
-pub async fn page(ctx: PageContext, Fields(UserId { id }): Fields<UserId>, Fields(scope): Fields<Scope>) -> PageResult {
+pub async fn page(
+    ctx: PageContext,
+    Fields(UserId { id }): Fields<UserId>,
+    Fields(mut scope): Fields<Scope>,
+) -> PageResult {
+    let live_first = ctx.settings.sources.iter().min_by_key(|source| !source.is_live());
+    scope.source = scope.source.or(live_first.map(|source| source.name.clone()));
     let resolved = scope.resolve(&ctx.settings)?;
     let access = ctx.engine.access(&scope, &id).await?.unwrap_or_default();
     let filter = GrantFilter { reference: Some(id.clone()), ..GrantFilter::default() };
@@ -100,14 +108,7 @@ pub async fn page(ctx: PageContext, Fields(UserId { id }): Fields<UserId>, Field
         What::Subscription(it) => it.invoices.as_slice(),
         _ => &[],
     });
-    let is_theirs = |owners: [&Option<String>; 2]| {
-        owners.into_iter().flatten().any(|owner| purchases.iter().any(|purchase| purchase.id == *owner))
-    };
-    let returns = timeline.objects.iter().map(|entry| &entry.object).filter(|object| match object {
-        LedgerObject::Refund(Refund { order, subscription, .. })
-        | LedgerObject::Dispute(Dispute { order, subscription, .. }) => is_theirs([order, subscription]),
-        _ => false,
-    });
+    let returns = purchases.iter().flat_map(|purchase| &purchase.parts).filter_map(return_row);
     let status = Some(access.status.as_str()).filter(|status| !status.is_empty()).unwrap_or("unknown");
     let nothing = "No subscription, order or grant is theirs. The timeline shows any that moved to another user.";
     let content = html! {
@@ -123,7 +124,7 @@ pub async fn page(ctx: PageContext, Fields(UserId { id }): Fields<UserId>, Field
             (grant_form(&id, &resolved, &ctx))
         }
         h2 { "Why" }
-        (rows(&["From", "Gives", "Since", "Until", ""], &holdings, nothing, holding_row))
+        (rows(&["From", "Gives", "When", ""], &holdings, nothing, holding_row))
         @if !allowances.is_empty() {
             h2 { "Allowances " span.quiet { "the latest" } }
             (rows(&["Credits", "Plan", "Period", "Status", "From"], &allowances, "", allowance_row))
@@ -131,20 +132,20 @@ pub async fn page(ctx: PageContext, Fields(UserId { id }): Fields<UserId>, Field
         h2 { "Invoices " span.quiet { "the latest" } }
         (rows(&["Invoice", "Period", "Amount", "Status", ""], invoices, "None.", invoice_row))
         h2 { "Money that went back " span.quiet { "the latest" } }
-        (rows(&["What", "Amount", "Status", "Of"], returns, "None.", return_row))
+        (rows(&["What", "Amount", "Status", "Of"], returns, "None.", |row| row))
     };
     ctx.page(NavItem::Search, &id, Refresh::Never, content)
 }
 
 fn holdings(purchase: &Purchase, ctx: &PageContext) -> Vec<Holding> {
     match &purchase.what {
-        What::Subscription(it) => vec![subscribed(&purchase.id, it, ctx)],
+        What::Subscription(it) => vec![subscribed(purchase, it, ctx)],
         What::Order(it, payment) => payment.terms.iter().map(|term| ordered(it, term, ctx)).collect(),
         What::Invoice(_) | What::Payment(_) => Vec::new(),
     }
 }
 
-fn subscribed(id: &str, it: &Subscribed, ctx: &PageContext) -> Holding {
+fn subscribed(purchase: &Purchase, it: &Subscribed, ctx: &PageContext) -> Holding {
     let rules = &ctx.settings.rules;
     let subscription = it.state.as_ref().map(|(subscription, _)| subscription);
     let items = subscription.into_iter().flat_map(|it| &it.items).map(|item| {
@@ -153,14 +154,16 @@ fn subscribed(id: &str, it: &Subscribed, ctx: &PageContext) -> Holding {
         quantity(item.quantity, [&name, &item.price])
     });
     let renews = subscription.and_then(|it| it.period_end).filter(|_| it.grants());
-    let renews = renews.map(|at| format!("renews {}", words::day(at)));
+    let renews =
+        renews.map(|at| format!("{} {}", if at > ctx.now { "renews" } else { "was to renew" }, words::day(at)));
     Holding {
-        what: html! { b { "Subscription" } span.detail { (term(id)) } },
+        what: html! { b { "Subscription" } span.detail { (term(&purchase.id)) } },
         gives: items.collect::<Vec<_>>().join(", "),
         is_held: it.grants(),
+        began: "subscribed",
         since: it.state.as_ref().and_then(|(_, details)| details.began_at),
-        until: subscription.and_then(|it| it.ends_at).map(words::day).or(renews).unwrap_or_default(),
-        remark: match diagnosis::of_subscription(it, rules) {
+        until: subscription.and_then(|it| it.ends_at).map(|end| until(Some(end))).or(renews),
+        remark: match diagnosis::of_subscription(purchase, it, ctx) {
             Some(finding) => html! { b class={ "outcome " (finding.tone.class()) } { (finding.title) } (finding.text) },
             None => show::state(subscription.map_or("", |it| it.status.as_str())),
         },
@@ -173,8 +176,9 @@ fn ordered(order: &Order, bought: &PlanTerm, ctx: &PageContext) -> Holding {
         what: html! { b { "Order" } span.detail { (term(&order.id)) } },
         gives: format!("{} × {}", bought.quantity, bought.plan),
         is_held: !bought.is_pack && !bought.is_taken_back && !has_run_out,
+        began: "from",
         since: bought.starts_at,
-        until: if bought.is_taken_back { String::new() } else { until(bought.ends_at) },
+        until: (!bought.is_taken_back).then(|| until(bought.ends_at)),
         remark: html! {
             @if bought.is_taken_back { "Ended by a " (if order.disputed { "dispute." } else { "refund." }) }
             @else if has_run_out { "It has run out." }
@@ -189,9 +193,10 @@ fn granted(grant: &Grant, scope: &ledger::Scope, ctx: &PageContext) -> Holding {
     Holding {
         what: html! { b { "Grant" } span.detail { "by hand" } },
         gives: grant.plan.clone(),
-        is_held: grant.active,
+        is_held: grant.active && !grant.pack,
+        began: "from",
         since: Some(grant.starts_at),
-        until: until(grant.ends_at),
+        until: Some(until(grant.ends_at)),
         remark: html! { div.heading {
             p { @if !grant.active { "It has run out, or was revoked. " } (grant.note.as_deref().unwrap_or_default()) }
             @if grant.active { (ctx.button("Revoke", "revoke", &fields)) }
@@ -200,15 +205,16 @@ fn granted(grant: &Grant, scope: &ledger::Scope, ctx: &PageContext) -> Holding {
 }
 
 fn until(end: Option<Timestamp>) -> String {
-    end.map_or("for good".to_owned(), words::day)
+    end.map_or("for good".to_owned(), |end| format!("until {}", words::day(end)))
 }
 
 fn holding_row(holding: &Holding) -> Markup {
+    let since = holding.since.map(|at| format!("{} {}", holding.began, words::day(at)));
+    let when: Vec<_> = since.into_iter().chain(holding.until.clone()).collect();
     html! {
         td.lead { (holding.what) }
         td { (holding.gives) }
-        td { (holding.since.map(words::day).unwrap_or_default()) }
-        td { (holding.until) }
+        td { (when.join(", ")) }
         td.wide { (holding.remark) }
     }
 }
@@ -238,7 +244,7 @@ fn invoice_row(it: &Invoice) -> Markup {
     }
 }
 
-fn return_row(object: &LedgerObject) -> Markup {
+fn return_row(object: &LedgerObject) -> Option<Markup> {
     let (noun, id, amount, currency, status, of) = match object {
         LedgerObject::Refund(it) => {
             ("Refund", &it.id, it.amount, &it.currency, it.status.as_str(), [&it.order, &it.invoice])
@@ -246,14 +252,14 @@ fn return_row(object: &LedgerObject) -> Markup {
         LedgerObject::Dispute(it) => {
             ("Dispute", &it.id, it.amount, &it.currency, it.status.as_str(), [&it.order, &it.invoice])
         }
-        _ => return html! {},
+        _ => return None,
     };
-    html! {
+    Some(html! {
         td.lead { b { (noun) } span.detail { (term(id)) } }
         td.amount { (money::amount(amount, currency.as_deref()).unwrap_or_default()) }
         td { (show::state(status)) }
         td.wide { @if let Some(id) = of.into_iter().flatten().next() { (term(id)) } }
-    }
+    })
 }
 
 /// The plans that can be given by hand.
@@ -294,17 +300,25 @@ pub async fn grant(
     let options = GrantOptions { lasts, note: value("note") };
 
     let end = lasts.and_then(|lasts| ctx.now.checked_add(lasts).ok());
-    let is_repeat = running(&ctx, &scope, &id, &plan).await?.is_some_and(|grant| {
+    let before = running(&ctx, &scope, &id, &plan).await?;
+    let is_repeat = before.as_ref().is_some_and(|grant| {
         let has_same_end = match grant.ends_at.zip(end) {
             Some((known, asked)) => known.duration_since(asked).abs() < SAME_GRANT,
             None => grant.ends_at == end,
         };
         has_same_end && (options.note.is_none() || options.note == grant.note)
     });
-    if !is_repeat {
-        ctx.engine.grant(&scope, &id, &plan, options).await?;
+    if is_repeat {
+        return Flash::counting(Done::Granted, 0, 0).show_on(&ctx.back());
     }
-    Flash::of(Done::Granted).unless(is_repeat).show_on(&ctx.back())
+    let grant = ctx.engine.grant(&scope, &id, &plan, options).await?;
+    let end = |grant: &Grant| grant.ends_at.unwrap_or(Timestamp::MAX);
+    let done = match before {
+        _ if grant.pack => Done::Credited,
+        Some(before) if !before.pack && end(&grant) < end(&before) => Done::Shortened,
+        _ => Done::Granted,
+    };
+    Flash::of(done).show_on(&ctx.back())
 }
 
 async fn running(ctx: &PageContext, scope: &Scope, id: &str, plan: &str) -> Result<Option<Grant>, PageError> {
