@@ -130,8 +130,9 @@ on_every_store! {
             "orders": story.session, "access": story.customer, "subscriptions": signup.subscription, "invoices": signup.invoice,
             "refunds": story.refund, "disputes": story.dispute, "events": events[0], "facts": fact, "deliveries": "1",
         });
-        let needs_stripe = |path: &&str| ["/v1/sync", "/v1/import"].contains(path);
-        for path in routes(&api).iter().filter_map(|route| route.strip_prefix("GET ")).filter(|path| !needs_stripe(path)) {
+        let needs_a_job = |path: &&str| ["/v1/sync", "/v1/import", "/v1/audit/progress"].contains(path);
+        api.refuses("GET /v1/audit/progress", 404, "running audit").await;
+        for path in routes(&api).iter().filter_map(|route| route.strip_prefix("GET ")).filter(|path| !needs_a_job(path)) {
             let id = ids[path.split('/').nth(2).unwrap_or_default()].as_str().unwrap_or_default();
             let url = path.replace("{id}", id).replace("search", &format!("search?q={}", story.customer));
             let reply = api.get(&url).await;
