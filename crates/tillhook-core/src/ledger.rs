@@ -323,6 +323,12 @@ impl Ledger {
         })
     }
 
+    /// Whether the subscription with this id was last derived by other rules, or by another version.
+    pub fn is_derived_otherwise(&self, id: &str, rules: &Rules) -> Result<bool, Missing> {
+        let rows = self.draft();
+        Ok(rows.get::<subscription::Subscription>(id)?.is_some_and(|row| row.stamp != rules.stamp()))
+    }
+
     /// The allowance with this id.
     pub fn allowance(&self, id: &str) -> Result<Option<Allowance>, Missing> {
         kinds::view::<allowance::Allowance>(&self.draft(), id)

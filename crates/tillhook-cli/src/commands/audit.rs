@@ -12,13 +12,14 @@ use anyhow::Context;
 use indicatif::{HumanCount, ProgressBar, ProgressFinish};
 use tillhook::audit::{self, Audit, AuditColumns, AuditError, AuditFinding, AuditProgress, AuditRequest, Basis};
 use tillhook::query::Scope;
-use tillhook::{Engine, Status, Store, internal::Internals};
+use tillhook::{Engine, Status, internal::Internals};
 
 use super::describe::counted;
 use super::offline::{Place, server_or_here};
 use crate::client::{Client, Remote};
 use crate::config::{Config, ConfigError, Flags, Purpose};
 use crate::output::{Escaped, Output, table};
+use crate::server::Plan;
 
 /// The server reads the whole ledger, and Stripe's list, before it answers.
 const SERVER_TIMEOUT: Duration = Duration::from_secs(6 * 3600);
@@ -107,7 +108,7 @@ async fn audit(args: &Args, export: Option<File>, file: Option<&Path>, spinner: 
     };
     let config = Config::load(file, &Flags::default(), Purpose::Local)?;
     let is_server_there = async |client: &Client| client.get(&["status"]).json::<Status>().await;
-    let place = if args.remote.is_given() || has_database(&config) {
+    let place = if args.remote.is_given() || has_ledger(&config, args).await {
         Some(server_or_here(&args.remote, file, is_server_there).await?)
     } else {
         None
@@ -125,7 +126,11 @@ async fn audit(args: &Args, export: Option<File>, file: Option<&Path>, spinner: 
             }
         }
         Some(Place::Here(store, settings)) => {
-            Ok(Engine::for_command(store, settings).await?.audit(&scope, request(export)).await?)
+            if config.database()?.is_none() {
+                let location = config.location(Plan::DEFAULT_DATABASE)?;
+                spinner.suspend(|| eprintln!("The ledger is that of test mode and `tillhook dev`, in {location}."));
+            }
+            Ok(Engine::for_reading(store, settings).await?.audit(&scope, request(export)).await?)
         }
         None => {
             let no_key = "there is no server, database or API key to audit with; set STRIPE_API_KEY to a read-only \
@@ -146,10 +151,15 @@ async fn follow(client: &Client, show: impl Fn(AuditProgress)) -> Infallible {
     }
 }
 
-/// Opening a SQLite file that isn't there would make one.
-fn has_database(config: &Config) -> bool {
-    let location = config.location(crate::server::Plan::DEFAULT_DATABASE);
-    location.is_ok_and(|location| Store::is_shared_location(&location) || Path::new(&location).exists())
+async fn has_ledger(config: &Config, args: &Args) -> bool {
+    // A database that the config doesn't name is where `dev` keeps its made-up customers, who aren't the app's users.
+    let means_stripe = args.export.is_some()
+        && config.variable("STRIPE_API_KEY").is_some()
+        && matches!(config.database(), Ok(None))
+        && matches!(config.settings_for_reading(args.source.as_deref()), Ok(Some(_)));
+    let Ok(location) = config.location(Plan::DEFAULT_DATABASE) else { return false };
+    // A server may reach a database that this can't. If none answers, opening it tells what is wrong.
+    !means_stripe && Engine::has_store_at(&location).await.unwrap_or(true)
 }
 
 fn show_progress(spinner: ProgressBar) -> impl Fn(AuditProgress) + Send + Sync {
@@ -182,8 +192,10 @@ fn describe(audit: &Audit) -> String {
     parts.push(notes.map(|note| Escaped(&note).to_string()).collect::<Vec<_>>().join("\n"));
 
     let our_side = if audit.basis == Basis::Stripe { "STRIPE SAYS" } else { "THE LEDGER SAYS" };
-    for findings in audit.findings.chunk_by(|a, b| a.kind == b.kind) {
-        let AuditFinding { kind, remedy, stripe, app, .. } = &findings[0];
+    let mut by_remedy: Vec<_> = audit.findings.iter().collect();
+    by_remedy.sort_by(|a, b| (a.kind, &a.remedy).cmp(&(b.kind, &b.remedy)));
+    for findings in by_remedy.chunk_by(|a, b| a.kind == b.kind && a.remedy == b.remedy) {
+        let AuditFinding { kind, remedy, stripe, app, .. } = findings[0];
         let other_side = stripe.as_ref().map(|_| "STRIPE SAYS").or(app.as_ref().map(|_| "THE APP SAYS"));
         let rows = findings.iter().take(MAX_SHOWN_OF_A_KIND).map(|finding| {
             [

@@ -4,7 +4,7 @@ use serde_json::json;
 use tillhook_drill::fake::{self, FakeStripe};
 use tillhook_drill::sample::Story;
 
-use crate::harness::{Folder, Setup, eventually, finish, now, queued};
+use crate::harness::{Backend, Folder, Setup, eventually, finish, now, queued};
 
 #[tokio::test]
 async fn a_key_and_a_file_are_enough_and_nothing_is_left_behind() {
@@ -36,11 +36,19 @@ async fn a_key_and_a_file_are_enough_and_nothing_is_left_behind() {
     assert!(csv.starts_with("kind,reference,") && csv.contains(",'=cmd|x,") && csv.contains("a;'@b"), "{csv}");
     run("audit -", "id,pro\n1,t\n").await.assert_failed(2, &["no key in the export matches", "--key"]);
     assert_eq!(std::fs::read_dir(folder.path("")).unwrap().count(), 0);
+
+    // Neither the store that `dev` leaves nor a database with no tables stands in for Stripe.
+    std::fs::create_dir(folder.path(".tillhook")).unwrap();
+    drop(tillhook::Store::open(folder.path(".tillhook/store.db").to_str().unwrap()).await.unwrap());
+    assert_eq!(run("audit - --json", &all).await.json()["basis"], "stripe");
+    let empty = Setup::on(Backend::Postgres).await;
+    folder.write("tillhook.toml", format!("database = '{}'", empty.database.location));
+    assert_eq!(run("audit - --json", &all).await.json()["basis"], "stripe");
 }
 
 #[tokio::test]
 async fn a_server_or_its_database_answers_from_the_ledger() {
-    let setup = Setup::sqlite().await;
+    let mut setup = Setup::sqlite().await;
     let mut server = setup.serve().await;
     let subscribed = Story::fresh().sample("customer.subscription.created").unwrap();
     assert_eq!(
@@ -56,5 +64,9 @@ async fn a_server_or_its_database_answers_from_the_ledger() {
     assert_eq!((&found["basis"], &found["findings"][0]["kind"]), (&json!("ledger"), &json!("paying_without_access")));
 
     server.stop().await;
+    setup.tables += "[destinations.draft]\nurl = 'http://127.0.0.1:1/'\nevents = ['*']\n";
+    setup.save();
     assert_eq!(setup.folder.run("audit users.csv --value b --json").await.json(), found);
+    setup.tables.clear();
+    assert_eq!(setup.serve().await.get("/v1/status").await["destinations"], json!([]));
 }

@@ -6,6 +6,7 @@ use tillhook_core::fact::{Access, AccessStatus, Subscription, SubscriptionItem, 
 
 use super::{
     AuditError,
+    purchases::Purchases,
     report::{AuditFinding, AuditKind, Money},
     sorter::Sorter,
 };
@@ -23,6 +24,10 @@ pub(super) struct Billed {
     pub is_paused: bool,
     pub grants: bool,
     pub monthly: Option<Money>,
+    /// Whether its prices are known to be zero.
+    pub is_free: bool,
+    /// Only Stripe's side has it.
+    pub latest_invoice: Option<String>,
     /// What became of its latest payment, if that went back.
     pub returned: Option<String>,
 }
@@ -41,6 +46,8 @@ impl From<Subscription> for Billed {
             is_paused: paused,
             grants: false,
             monthly: None,
+            is_free: false,
+            latest_invoice: None,
             returned: None,
         }
     }
@@ -90,12 +97,20 @@ pub(super) struct Person {
     pub status: AccessStatus,
     pub plans: Vec<String>,
     pub subscriptions: Vec<Billed>,
+    /// Whether the ledger and Stripe disagree on what they hold.
+    pub is_unsettled: bool,
 }
 
 impl Person {
     /// Their reference, or else their customer.
     pub fn key(&self) -> &str {
         self.reference.as_ref().or(self.customers.first()).map_or("", String::as_str)
+    }
+
+    /// Whether only prices of zero grant, and no plan says what those give.
+    pub fn is_on_free_price(&self) -> bool {
+        let mut granting = self.subscriptions.iter().filter(|it| it.grants).peekable();
+        self.plans.is_empty() && granting.peek().is_some() && granting.all(|it| it.is_free)
     }
 
     fn add(&mut self, part: Part) {
@@ -107,6 +122,10 @@ impl Person {
             }
             Part::Access { reference, customer, held } => {
                 self.hold(held);
+                (reference, customer)
+            }
+            Part::Unsettled { reference, customer } => {
+                self.is_unsettled = true;
                 (reference, customer)
             }
         };
@@ -130,6 +149,7 @@ impl Person {
 enum Part {
     Subscription(Box<Billed>),
     Access { reference: Option<String>, customer: String, held: Held },
+    Unsettled { reference: Option<String>, customer: String },
 }
 
 /// Takes subscriptions and access in any order, and gives them back by person.
@@ -137,6 +157,7 @@ enum Part {
 pub(super) struct Billing {
     parts: Sorter<Part>,
     pub subscriptions: u64,
+    pub purchases: Purchases,
 }
 
 impl Billing {
@@ -149,6 +170,12 @@ impl Billing {
     pub fn add_access(&mut self, reference: Option<&str>, customer: &str, held: Held) -> Result<(), AuditError> {
         let part = Part::Access { reference: reference.map(str::to_owned), customer: customer.to_owned(), held };
         self.parts.push(reference.unwrap_or(customer), &part)
+    }
+
+    /// Marks the holder of a subscription that grants otherwise in the ledger than at Stripe.
+    pub fn add_unsettled(&mut self, Billed { reference, customer, .. }: &Billed) -> Result<(), AuditError> {
+        let part = Part::Unsettled { reference: reference.clone(), customer: customer.clone() };
+        self.parts.push(reference.as_ref().unwrap_or(customer), &part)
     }
 
     pub fn each_person(self, mut take: impl FnMut(Person) -> Result<(), AuditError>) -> Result<(), AuditError> {

@@ -6,16 +6,13 @@ use unicode_normalization::UnicodeNormalization;
 
 use super::{
     AuditColumns, AuditError, AuditStage, Progress,
-    export::Export,
+    export::{Export, Row, TOP_ROWS},
     keys::{KeySample, is_customer},
     words::Words,
 };
 
 /// This many matches show whether a column names many people or the same few.
 const MAX_MATCHES: usize = 10_000;
-
-/// The header is among this many rows. Above it there is at most a title and a few lines about the export.
-const TOP_ROWS: usize = 30;
 
 /// Headers without their case, spaces and underscores.
 const KEY_HEADERS: &[&str] = &[
@@ -65,6 +62,8 @@ const VALUE_HEADERS: &[&str] = &[
     "subscriptionplan",
     "subscriptiontier",
 ];
+/// These as often say whether someone may log in.
+const VAGUE_HEADERS: &[&str] = &["active", "isactive", "status"];
 
 fn squeeze(header: &str) -> String {
     header.nfc().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
@@ -76,6 +75,8 @@ pub(super) struct Layout {
     /// How many rows come before the first person's.
     pub skipped: usize,
     headers: Vec<String>,
+    /// How many cells the header has, or else the first row.
+    width: usize,
     profiles: Vec<Profile>,
     /// One of references, one of customers, or both in that order.
     pub keys: Vec<usize>,
@@ -90,6 +91,9 @@ struct Profile {
     matched_keys: HashSet<u64>,
     has_customers: bool,
     has_unknown_word: bool,
+    filled: u64,
+    /// Whether its cells differ, if only in being empty.
+    varies: bool,
 }
 
 impl Layout {
@@ -116,6 +120,9 @@ impl Layout {
         let mut profiles = Vec::<Profile>::new();
         let mut rows = 0;
         export.each_row(layout.skipped, |row| {
+            if !layout.is_person(&row, keys) {
+                return Ok(true);
+            }
             for (column, cell) in row.cells().enumerate().filter(|(_, cell)| !cell.is_empty()) {
                 profiles.resize_with(profiles.len().max(column + 1), Profile::default);
                 profiles[column].add(cell, keys, words);
@@ -126,6 +133,7 @@ impl Layout {
             return Err(no_rows());
         }
         profiles.resize_with(profiles.len().max(layout.headers.len()), Profile::default);
+        profiles.iter_mut().for_each(|profile| profile.varies |= profile.filled < rows);
         layout.profiles = profiles;
         layout.keys = layout.key_columns(given.key.as_deref())?;
         if layout.keys.is_empty() {
@@ -151,12 +159,52 @@ impl Layout {
         };
         let has_plain_header = top.get(first_wide).is_some_and(|row| !names_someone(row) && !row.iter().any(is_data));
         match named.or(has_plain_header.then_some(first_wide)) {
-            Some(at) => Layout { skipped: at + 1, headers: top.swap_remove(at), ..Layout::default() },
+            Some(at) => {
+                Layout { skipped: at + 1, width: top[at].len(), headers: top.swap_remove(at), ..Layout::default() }
+            }
             None => {
                 let skipped = top.iter().position(|row| is_full(row) || names_someone(row)).unwrap_or(0);
-                Layout { skipped, ..Layout::default() }
+                Layout { skipped, width: top[skipped].len(), ..Layout::default() }
             }
         }
+    }
+
+    /// Whether a row is neither the header again, as where two exports were joined, nor a console's last words.
+    pub fn is_person(&self, row: &Row, known: &KeySample) -> bool {
+        let is_remark = row.width() == 1 && self.width > 1 && row.cell(0).contains(' ') || row.cell(0) == "Bye";
+        let is_header = row.cells().eq(self.headers.iter().map(String::as_str));
+        !is_header && (!is_remark || known.find(row.cell(0)).is_some())
+    }
+
+    /// Fails if a separator or a line break in a cell may have moved the key or the value.
+    pub fn check_width(&self, row: &Row) -> Result<(), AuditError> {
+        let used = || self.keys.iter().chain(&self.value);
+        // Moved cells may be the very reason that no value column was found.
+        let needed = used().max().filter(|_| self.value.is_some()).map_or(self.width, |last| last + 1);
+        let is_cut = row.width() < needed.min(self.width);
+        let named = || self.headers.iter().rposition(|header| !header.is_empty()).map_or(self.width, |last| last + 1);
+        let is_shifted = row.width() > self.width
+            && used().count() < needed
+            && row.cells().skip(named()).any(|cell| !cell.is_empty());
+        if !is_cut && !is_shifted {
+            return Ok(());
+        }
+        Err(AuditError::Invalid(format!(
+            "line {} of the export has {} cells than the first, as when a cell holds a separator or a line break; export \
+             it as CSV, or with only the columns of keys and of access",
+            row.line,
+            if is_cut { "fewer" } else { "more" }
+        )))
+    }
+
+    /// Whether a column of keys holds the app's own ids.
+    pub fn has_references(&self) -> bool {
+        self.keys.iter().any(|column| !self.profiles[*column].has_customers)
+    }
+
+    /// The value column, if its header doesn't show that it is about access.
+    pub fn value_by_content(&self) -> Option<usize> {
+        self.value.filter(|column| !self.headers.is_empty() && !self.is_among(*column, VALUE_HEADERS))
     }
 
     /// A column's header, or its number from 1.
@@ -168,7 +216,7 @@ impl Layout {
             .unwrap_or_else(|| (column + 1).to_string())
     }
 
-    fn names(&self, columns: impl IntoIterator<Item = usize>) -> String {
+    pub fn names(&self, columns: impl IntoIterator<Item = usize>) -> String {
         columns.into_iter().map(|column| format!("`{}`", self.name(column))).collect::<Vec<_>>().join(", ")
     }
 
@@ -249,12 +297,17 @@ impl Layout {
             return self.column("--value", name).map(Some);
         }
         let profiles = &self.profiles;
-        let others = || (0..profiles.len()).filter(|column| !self.keys.contains(column));
+        let others = || (0..profiles.len().min(self.width)).filter(|column| !self.keys.contains(column));
         let mut found: Vec<_> = others().filter(|column| self.is_among(*column, VALUE_HEADERS)).collect();
-        if found.is_empty() {
-            let is_readable =
-                |column: &usize| profiles[*column].example.is_some() && !profiles[*column].has_unknown_word;
-            found.extend(others().filter(is_readable));
+        let is_readable = |column: &usize| profiles[*column].example.is_some() && !profiles[*column].has_unknown_word;
+        match found[..] {
+            [] => found.extend(others().filter(is_readable)),
+            [vague] if self.is_among(vague, VAGUE_HEADERS) => {
+                found.extend(
+                    others().filter(|column| *column != vague && is_readable(column) && profiles[*column].varies),
+                );
+            }
+            _ => {}
         }
         match found[..] {
             [] | [_] => Ok(found.pop()),
@@ -281,7 +334,8 @@ fn no_rows() -> AuditError {
 
 impl Profile {
     fn add(&mut self, cell: &str, keys: &KeySample, words: &Words) {
-        self.example.get_or_insert_with(|| cell.to_owned());
+        self.varies |= self.example.get_or_insert_with(|| cell.to_owned()).as_str() != cell;
+        self.filled += 1;
         self.has_unknown_word = self.has_unknown_word || words.get(cell).is_none();
         if self.matches < MAX_MATCHES
             && let Some(key) = keys.find(cell)

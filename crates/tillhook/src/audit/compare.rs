@@ -1,4 +1,4 @@
-//! The findings that come from the app's export.
+//! Brings the rows of the app's export together with the people whom they name.
 //!
 //! Rows meet people by reference, or failing that by customer. Then each person meets the rows that named them.
 
@@ -11,12 +11,14 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     AuditColumns, AuditError, AuditStage, Progress,
-    billing::{Billed, Person, monthly_sum},
+    billing::Person,
     columns::Layout,
     export::Export,
     keys::{KeySample, fold, is_customer},
-    report::{AuditFinding, AuditKind, ExportSummary, Findings},
+    purchases::Buyers,
+    report::{ExportSummary, Findings},
     sorter::Sorter,
+    verdicts::Verdicts,
     words::{Says, Words, normalise},
 };
 
@@ -25,7 +27,7 @@ const MAX_UNKNOWN_WORDS: usize = 20;
 
 /// How well a row fits what someone holds. Of several rows for one person, the best counts.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Fit {
+pub(super) enum Fit {
     Denies,
     WrongPlan,
     /// This comes after the rows that agree, since one row that gives access is enough to give it.
@@ -35,11 +37,11 @@ enum Fit {
 
 /// What a row says.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-struct Claim {
-    reference: Option<String>,
-    customer: Option<String>,
+pub(super) struct Claim {
+    pub reference: Option<String>,
+    pub customer: Option<String>,
     /// The cell that says who has access, if there is such a column.
-    value: Option<String>,
+    pub value: Option<String>,
 }
 
 impl Claim {
@@ -100,9 +102,11 @@ enum ByPerson {
 
 /// Someone whom either side knows.
 #[derive(Default)]
-struct Case {
-    person: Option<Person>,
-    best: Option<(Fit, Reverse<u64>, Claim)>,
+pub(super) struct Case {
+    pub person: Option<Person>,
+    pub best: Option<(Fit, Reverse<u64>, Claim)>,
+    /// Whether any of their rows gives access.
+    pub is_given: bool,
 }
 
 impl Case {
@@ -111,7 +115,9 @@ impl Case {
         match entry {
             ByPerson::Person(person) => self.person = Some(person),
             ByPerson::Claim(claim, line) => {
-                let fit = self.person.as_ref().map_or(Fit::GivesUnpaid, |person| fit(person, &claim.says(words)));
+                let says = claim.says(words);
+                self.is_given |= says.has_access();
+                let fit = self.person.as_ref().map_or(Fit::GivesUnpaid, |person| fit(person, &says));
                 self.best = self.best.take().max(Some((fit, Reverse(line), claim)));
             }
         }
@@ -143,7 +149,8 @@ impl Comparison {
         let id = person.key().to_owned();
         for key in person.reference.iter().chain(&person.customers).map(|key| key.trim()) {
             self.sample.add(key);
-            let name = Name { key: key.to_owned(), person: id.clone(), is_active: person.is_active };
+            let is_active = person.is_active || person.is_unsettled;
+            let name = Name { key: key.to_owned(), person: id.clone(), is_active };
             let sorter = if is_customer(key) { &mut self.by_customer } else { &mut self.by_reference };
             sorter.push(&fold(key), &ByKey::Name(name))?;
         }
@@ -154,11 +161,18 @@ impl Comparison {
     pub fn finish(
         mut self,
         columns: &AuditColumns,
+        buyers: Buyers,
         progress: &Progress,
         findings: &mut Findings,
     ) -> Result<ExportSummary, AuditError> {
         let layout = Layout::find(&mut self.export, columns, &self.sample, &self.words, progress)?;
-        let rows = self.read_rows(&layout, progress, findings)?;
+        let mut verdicts = Verdicts::new(&layout, buyers, findings);
+        if let Some(column) = layout.value_by_content().filter(|_| columns.value.is_none()) {
+            let name = layout.name(column);
+            verdicts
+                .note(format!("`{name}` was taken to say who has access, as no other column can; --value names one."));
+        }
+        let rows = self.read_rows(&layout, progress, &mut verdicts)?;
         let Self { words, sample, by_reference, mut by_customer, mut by_person, .. } = self;
 
         let mut matcher = Matcher { words: &words, by_person: &mut by_person, progress, done: 0, matched: 0 };
@@ -172,8 +186,9 @@ impl Comparison {
         let mut cases = by_person.into_groups()?;
         while let Some(case) = cases.gather(|case: &mut Case, entry| case.add(entry, &words))? {
             progress.count(AuditStage::Comparison, &mut done)?;
-            findings.extend(judge(case, &layout));
+            verdicts.add(case)?;
         }
+        verdicts.finish(columns)?;
         Ok(ExportSummary {
             rows,
             matched,
@@ -182,41 +197,51 @@ impl Comparison {
         })
     }
 
-    /// Gives the number of rows that name someone.
-    fn read_rows(&mut self, layout: &Layout, progress: &Progress, findings: &mut Findings) -> Result<u64, AuditError> {
+    /// Gives the number of rows that have a key or a value.
+    fn read_rows(&mut self, layout: &Layout, progress: &Progress, verdicts: &mut Verdicts) -> Result<u64, AuditError> {
         let Self { export, words, sample, by_reference, by_customer, .. } = self;
         let mut unknown_words = BTreeSet::new();
         let mut rows = 0;
         export.each_row(layout.skipped, |row| {
+            if !layout.is_person(&row, sample) {
+                return Ok(true);
+            }
+            layout.check_width(&row)?;
             let keys = || layout.keys.iter().map(|column| row.cell(*column)).filter(|key| !key.is_empty());
-            let Some(first) = keys().next() else { return Ok(true) };
-            progress.count(AuditStage::Export, &mut rows)?;
             let value = layout.value.map(|column| row.cell(column));
+            if keys().next().is_none() && value == Some("") {
+                return Ok(true);
+            }
+            progress.count(AuditStage::Export, &mut rows)?;
             let says = value.and_then(|cell| words.get(cell));
             if let (Some(column), None) = (layout.value, &says) {
                 let cell = row.cell(column);
                 unknown_words.insert(cell.to_lowercase());
                 let name = layout.name(column);
                 if !words.may_be_plans(&name) || unknown_words.len() > MAX_UNKNOWN_WORDS {
-                    return Err(words.refuse(cell, &name, row.line()));
+                    return Err(words.refuse(cell, &name, row.line));
                 }
             }
             if says.is_some_and(|says| !says.has_access()) && keys().all(|key| sample.rules_out(key)) {
                 return Ok(true);
             }
+            let Some(first) = keys().next() else {
+                verdicts.add_keyless(value, row.line);
+                return Ok(true);
+            };
             let find = |is_wanted: bool| keys().find(|key| is_customer(key) == is_wanted).map(str::to_owned);
             let claim = Claim { reference: find(false), customer: find(true), value: value.map(str::to_owned) };
             let key = fold(claim.reference.as_deref().unwrap_or(first));
             let sorter = if claim.reference.is_some() { &mut *by_reference } else { &mut *by_customer };
-            sorter.push(&key, &ByKey::Claim(claim, Rows { first_line: row.line(), count: 1 }))?;
+            sorter.push(&key, &ByKey::Claim(claim, Rows { first_line: row.line, count: 1 }))?;
             Ok(true)
         })?;
         if layout.value.is_none() {
             let note = "No column says who has access, so everyone in the export has; --value names one.";
-            findings.notes.push(note.to_owned());
+            verdicts.note(note.to_owned());
         }
         if !unknown_words.is_empty() {
-            findings.notes.push(format!(
+            verdicts.note(format!(
                 "These were taken to mean access: {}. With [plans] in the config, they are compared with what is paid for.",
                 Vec::from_iter(unknown_words).join(", ")
             ));
@@ -289,51 +314,5 @@ fn fit(person: &Person, says: &Says) -> Fit {
         (says, true) if !says.has_access() => Fit::Denies,
         (says, false) if says.has_access() => Fit::GivesUnpaid,
         _ => Fit::Agrees,
-    }
-}
-
-fn judge(Case { person, best }: Case, layout: &Layout) -> Option<AuditFinding> {
-    let Some((fit, Reverse(line), claim)) = best else {
-        let unlisted = finding(&person.filter(|person| person.is_active)?, AuditKind::PayingWithoutAccess);
-        return Some(AuditFinding { app: Some("not in the export".to_owned()), ..unlisted });
-    };
-    let kind = match fit {
-        Fit::Denies => AuditKind::PayingWithoutAccess,
-        Fit::WrongPlan => AuditKind::WrongPlan,
-        Fit::GivesUnpaid => AuditKind::AccessWithoutPaying,
-        Fit::Agrees => return None,
-    };
-    let app = Some(match layout.value.map(|column| layout.name(column)).zip(claim.value.as_deref()) {
-        Some((name, "")) => format!("{name} is empty on line {line}"),
-        Some((name, cell)) => format!("{name} is {cell} on line {line}"),
-        None => format!("listed on line {line}"),
-    });
-    Some(match person {
-        Some(person) => AuditFinding { app, ..finding(&person, kind) },
-        None => AuditFinding {
-            reference: claim.reference,
-            customer: claim.customer,
-            app,
-            ..AuditFinding::new(kind, "nothing is known of them".to_owned())
-        },
-    })
-}
-
-/// It is about the subscriptions that grant, or else the one that ended last.
-fn finding(person: &Person, kind: AuditKind) -> AuditFinding {
-    let all = person.subscriptions.iter();
-    let mut about: Vec<&Billed> = all.clone().filter(|subscription| subscription.grants).collect();
-    if about.is_empty() && !person.is_active {
-        about.extend(all.max_by_key(|subscription| (!subscription.has_ended(), subscription.ends_at)));
-    }
-    let plan = person.plans.last().filter(|_| person.is_active).map(|plan| format!("plan {plan}"));
-    let parts: Vec<_> = plan.into_iter().chain(about.iter().map(|subscription| subscription.describe())).collect();
-    let billing = if parts.is_empty() { "nothing that grants".to_owned() } else { parts.join("; ") };
-    AuditFinding {
-        reference: person.reference.clone(),
-        customer: about.first().map(|subscription| &subscription.customer).or(person.customers.first()).cloned(),
-        subscriptions: about.iter().map(|subscription| subscription.id.clone()).collect(),
-        monthly: monthly_sum(about.into_iter()),
-        ..AuditFinding::new(kind, billing)
     }
 }

@@ -1,52 +1,65 @@
 //! Reads the rows of a CSV export, in whatever encoding and dialect it was saved.
 
-use std::io::{self, Read};
+use std::io::{self, BufRead, BufReader, Read};
 
 use csv::{ReaderBuilder, StringRecord};
-use encoding_rs::Encoding;
+use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-use super::{AuditError, ExportFile};
+use super::{
+    AuditError, ExportFile,
+    dialect::{Dialect, MAX_CELL_BYTES, QuoteCheck},
+};
 
 /// Enough text to tell its encoding and its separator.
 const SAMPLE_BYTES: u64 = 256 << 10;
 
-/// What databases and spreadsheets separate columns with. A guess of anything else means that there is one column.
-const SEPARATORS: &[u8] = b",;\t|";
+/// The header is among this many rows. Above it there is at most a title and a few lines about the export.
+pub(super) const TOP_ROWS: usize = 30;
+
+/// How databases and their consoles write a null, in any letter case.
+const NULLS: [&str; 5] = ["\\N", "null", "[null]", "<null>", "(null)"];
 
 pub(super) struct Export {
     file: Box<dyn ExportFile>,
     encoding: &'static Encoding,
-    separator: u8,
+    dialect: Dialect,
 }
 
 /// A row that isn't empty.
-pub(super) struct Row<'a>(&'a StringRecord);
+pub(super) struct Row<'a> {
+    record: &'a StringRecord,
+    pub line: u64,
+}
 
 impl<'a> Row<'a> {
-    pub fn line(&self) -> u64 {
-        self.0.position().map_or(0, csv::Position::line)
+    pub fn width(&self) -> usize {
+        self.record.len()
     }
 
     /// Empty where the row is shorter, or has a database's null.
     pub fn cell(&self, column: usize) -> &'a str {
-        let cell = self.0.get(column).unwrap_or_default().trim();
+        let cell = self.record.get(column).unwrap_or_default().trim();
         // A space after the separator makes the quotation marks part of the cell.
         let cell = cell.strip_prefix('"').and_then(|cell| cell.strip_suffix('"')).unwrap_or(cell);
-        if cell == "\\N" || cell.eq_ignore_ascii_case("null") { "" } else { cell }
+        if NULLS.iter().any(|null| cell.eq_ignore_ascii_case(null)) { "" } else { cell }
     }
 
     pub fn cells(&self) -> impl Iterator<Item = &'a str> {
-        (0..self.0.len()).map(|column| self.cell(column))
+        (0..self.width()).map(|column| self.cell(column))
     }
 
     /// Whether it has nothing, or is one of the lines that psql, mysql and Markdown draw around a table.
     fn is_filler(&self) -> bool {
         let filled = || self.cells().filter(|cell| !cell.is_empty());
-        let is_rule = |cell: &str| cell.len() > 1 && cell.bytes().all(|byte| b"-+:".contains(&byte));
-        let is_count = |cell: &str| cell.starts_with('(') && (cell.ends_with(" rows)") || cell.ends_with(" row)"));
+        let is_rule = |cell: &str| cell.len() > 1 && cell.chars().all(|c| matches!(c, '-' | '+' | ':' | '─'..='╿'));
         filled().all(|cell| is_rule(cell) || is_count(cell))
     }
+}
+
+/// psql's last line.
+fn is_count(text: &str) -> bool {
+    text.starts_with('(') && (text.ends_with(" rows)") || text.ends_with(" row)"))
 }
 
 impl Export {
@@ -61,11 +74,10 @@ impl Export {
         while !has_seen_accents && let more @ [_, ..] = &read_sample(&mut file)?[..] {
             has_seen_accents = detector.feed(more, false);
         }
+        let guess = utf16(&sample).unwrap_or_else(|| detector.guess(None, chardetng::Utf8Detection::Allow));
         // A byte order mark overrules the guess.
-        let (text, encoding, _) = detector.guess(None, chardetng::Utf8Detection::Allow).decode(&sample);
-        let dialect = csv_nose::Sniffer::new().sniff_bytes(text.as_bytes()).map(|found| found.dialect.delimiter);
-        let separator = dialect.ok().filter(|separator| SEPARATORS.contains(separator)).unwrap_or(b',');
-        Ok(Export { file, encoding, separator })
+        let (text, encoding, _) = guess.decode(&sample);
+        Ok(Export { file, encoding, dialect: Dialect::of(&text)? })
     }
 
     /// Hands over each row after the first `skipped`, for as long as `take` says to go on.
@@ -77,22 +89,75 @@ impl Export {
         self.file.rewind().map_err(unreadable)?;
         let mut decoder = DecodeReaderBytesBuilder::new();
         let text = decoder.encoding(Some(self.encoding)).bom_override(true).strip_bom(true).build(&mut self.file);
-        let mut reader =
-            ReaderBuilder::new().delimiter(self.separator).has_headers(false).flexible(true).from_reader(text);
-        let mut record = StringRecord::new();
-        while reader.read_record(&mut record).map_err(|error| unreadable(error.into()))? {
-            let row = Row(&record);
+        let hand_over = |row: Row| {
             if row.is_filler() {
-                continue;
-            }
-            if skipped > 0 {
+                Ok(true)
+            } else if skipped > 0 {
                 skipped -= 1;
-            } else if !take(row)? {
-                break;
+                Ok(true)
+            } else {
+                take(row)
             }
+        };
+        match self.dialect {
+            Dialect::Separated(separator) => read_csv(text, separator, hand_over),
+            drawn => read_drawn(text, drawn, hand_over),
         }
-        Ok(())
     }
+}
+
+fn read_csv(
+    text: impl Read,
+    separator: u8,
+    mut take: impl FnMut(Row) -> Result<bool, AuditError>,
+) -> Result<(), AuditError> {
+    let text = QuoteCheck::new(text, separator);
+    let mut reader = ReaderBuilder::new().delimiter(separator).has_headers(false).flexible(true).from_reader(text);
+    let mut record = StringRecord::new();
+    while reader.read_record(&mut record).map_err(|error| unreadable(error.into()))? {
+        if !take(Row { record: &record, line: record.position().map_or(0, csv::Position::line) })? {
+            break;
+        }
+    }
+    Ok(())
+}
+
+fn read_drawn(
+    text: impl Read,
+    dialect: Dialect,
+    mut take: impl FnMut(Row) -> Result<bool, AuditError>,
+) -> Result<(), AuditError> {
+    let mut lines = BufReader::new(text).lines().zip(1..);
+    let mut record = StringRecord::new();
+    while let Some((text, line)) = lines.next() {
+        let mut text = text.map_err(unreadable)?;
+        record.clear();
+        if let Dialect::Drawn { bar, is_framed } = dialect {
+            // mysql leaves a cell's line breaks as they are.
+            while is_framed
+                && text.starts_with(bar)
+                && !text.trim_end().ends_with(bar)
+                && text.len() < MAX_CELL_BYTES
+                && let Some((more, _)) = lines.next()
+            {
+                text.push(' ');
+                text.push_str(&more.map_err(unreadable)?);
+            }
+            record.extend(text.split(bar));
+        } else if !is_count(text.trim()) {
+            record.extend(text.split_whitespace());
+        }
+        if !take(Row { record: &record, line })? {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// Without a byte order mark, it shows by the zero in each letter of ASCII.
+fn utf16(sample: &[u8]) -> Option<&'static Encoding> {
+    let has_zeros = |at: usize| sample.iter().skip(at).step_by(2).filter(|byte| **byte == 0).count() * 4 > sample.len();
+    [(1, UTF_16LE), (0, UTF_16BE)].into_iter().find_map(|(at, encoding)| has_zeros(at).then_some(encoding))
 }
 
 fn read_sample(file: &mut impl Read) -> Result<Vec<u8>, AuditError> {

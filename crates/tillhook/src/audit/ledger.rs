@@ -1,15 +1,17 @@
 //! Reads the billing side from the ledger, and compares that with Stripe.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tillhook_core::fact::{Access, Invoice, Subscription};
+use tillhook_core::fact::{Access, Invoice, Order, Subscription, SubscriptionStatus};
 
 use super::{
     AuditError, AuditStage, Progress,
     billing::{Billed, Billing, Held},
     report::{AuditFinding, AuditKind, Findings, Money},
     sorter::Sorter,
-    stripe::StripeReader,
+    stripe::{Outcomes, StripeReader},
 };
 use crate::{
     Engine,
@@ -61,78 +63,128 @@ impl Sides {
             Evidence::Foreign => self.is_foreign = true,
         }
     }
+
+    /// The ledger's side, with what Stripe knows of payments that the ledger hasn't seen.
+    fn completed(&self, outcomes: &mut Outcomes) -> Result<Option<Billed>, AuditError> {
+        let Some(mut ours) = self.ours.clone() else { return Ok(None) };
+        ours.grants = self.grants;
+        if let Some(latest) = &self.latest {
+            ours.monthly.clone_from(&latest.monthly);
+            ours.returned.clone_from(&latest.returned);
+        }
+        if let Some(theirs) = &self.theirs {
+            ours.monthly = ours.monthly.or_else(|| theirs.monthly.clone());
+            ours.returned = ours.returned.or(outcomes.of(theirs)?);
+            ours.is_free = theirs.is_free;
+        }
+        Ok(Some(ours))
+    }
 }
 
-/// Reads the ledger, and compares it with Stripe if there is a `reader`.
-pub(super) async fn billing(
-    engine: &Engine,
-    scope: &Scope,
-    reader: Option<&StripeReader<'_>>,
-    progress: &Progress,
-    findings: &mut Findings,
-) -> Result<Billing, AuditError> {
-    let mut evidence = Sorter::default();
-    // Stripe comes first, so that the webhooks of what it shows have time to arrive.
-    if let Some(reader) = reader {
-        let note = |id: &str, theirs: Option<Billed>| {
-            evidence.push(id, &theirs.map(Box::new).map_or(Evidence::Foreign, Evidence::AtStripe))
+/// A reading of the ledger, which is compared with Stripe if there is a `reader`.
+#[derive(Clone, Copy)]
+pub(super) struct Reading<'a> {
+    pub engine: &'a Engine,
+    pub scope: &'a Scope,
+    pub reader: Option<&'a StripeReader<'a>>,
+    /// Only an export calls for purchases, and for the references of subscriptions that the ledger lacks.
+    pub has_export: bool,
+    pub progress: &'a Progress,
+}
+
+impl Reading<'_> {
+    pub async fn billing(self, findings: &mut Findings) -> Result<Billing, AuditError> {
+        let Self { engine, scope, reader, has_export, progress } = self;
+        let mut evidence = Sorter::default();
+        let mut billing = Billing::default();
+        let mut outcomes = Outcomes::default();
+        // Stripe comes first, so that the webhooks of what it shows have time to arrive.
+        if let Some(reader) = reader {
+            let note = |id: &str, theirs: Option<Billed>| {
+                evidence.push(id, &theirs.map(Box::new).map_or(Evidence::Foreign, Evidence::AtStripe))
+            };
+            (outcomes, billing.purchases) = reader.each_subscription(has_export, findings, note).await?;
+        }
+        self.read(&mut evidence, &mut billing).await?;
+
+        let mut differing = Vec::new();
+        let mut is_few = true;
+        let mut without_invoice = 0_u64;
+        let mut done = 0;
+        let mut subscriptions = evidence.into_groups()?;
+        while let Some(sides) = subscriptions.gather(Sides::add)? {
+            progress.count(AuditStage::Comparison, &mut done)?;
+            let is_active = sides.ours.as_ref().is_some_and(|ours| ours.status == SubscriptionStatus::Active);
+            without_invoice += u64::from(is_active && sides.latest.is_none());
+            let ours = sides.completed(&mut outcomes)?;
+            let Sides { theirs, is_foreign, .. } = sides;
+            // One that has ever matched `only` is ours, which Stripe's present state can't show.
+            if reader.is_some() && !is_foreign && differs(ours.as_ref(), theirs.as_ref()) {
+                if granted(ours.as_ref()) != granted(theirs.as_ref()) {
+                    let named = theirs.iter().filter(|theirs| ours.is_none() || theirs.reference.is_some());
+                    ours.iter().chain(named).try_for_each(|side| billing.add_unsettled(side))?;
+                }
+                differing.push((ours.clone(), theirs));
+                is_few &= differing.len() <= MAX_SECOND_LOOKS;
+            }
+            if !is_few {
+                findings.extend(differing.drain(..).filter_map(|(ours, theirs)| difference(ours, theirs)));
+            }
+            ours.map_or(Ok(()), |ours| billing.add_subscription(ours))?;
+        }
+        for (ours, theirs) in differing {
+            let Some((reader, Billed { id, .. })) = reader.zip(ours.as_ref().or(theirs.as_ref())) else { continue };
+            let mut fresh = reader.subscription(id).await?;
+            // A look at the subscription alone lacks its session, its customer and its invoice.
+            if let Some((fresh, listed)) = fresh.as_mut().zip(theirs.as_ref()) {
+                fresh.reference.clone_from(&listed.reference);
+                fresh.monthly.clone_from(&listed.monthly);
+            }
+            findings.extend(difference(engine.subscription(scope, id).await?.map(Billed::from), fresh));
+        }
+        if reader.is_none() && without_invoice > 0 {
+            findings.notes.push(format!(
+                "Active subscriptions with no paid invoice in the ledger: {without_invoice}. Their money, refunds and \
+                 disputes are left out, unless the audit also checks against Stripe."
+            ));
+        }
+        Ok(billing)
+    }
+
+    async fn read(self, evidence: &mut Sorter<Evidence>, billing: &mut Billing) -> Result<(), AuditError> {
+        let Self { engine, scope, has_export, progress, .. } = self;
+        let all = LedgerFilter::default();
+        let paid = LedgerFilter { status: Some("paid".to_owned()), ..LedgerFilter::default() };
+        let mut lists = Lists { progress, done: 0 };
+        let note_subscription = |subscription: Subscription| {
+            evidence.push(&subscription.id.clone(), &Evidence::InLedger(Box::new(subscription.into())))
         };
-        reader.each_subscription(findings, note).await?;
-    }
-    let mut billing = Billing::default();
-    read(engine, scope, progress, &mut evidence, &mut billing).await?;
-
-    let mut differing = Vec::new();
-    let mut is_few = true;
-    let mut done = 0;
-    let mut subscriptions = evidence.into_groups()?;
-    while let Some(Sides { ours, theirs, grants, is_foreign, latest }) = subscriptions.gather(Sides::add)? {
-        progress.count(AuditStage::Comparison, &mut done)?;
-        let (monthly, returned) = latest.map(|period| (period.monthly, period.returned)).unwrap_or_default();
-        let monthly = monthly.or_else(|| theirs.as_ref()?.monthly.clone());
-        let ours = ours.map(|ours| Billed { grants, monthly, returned, ..ours });
-        // One that has ever matched `only` is ours, which Stripe's present state can't show.
-        if reader.is_some() && !is_foreign && differs(ours.as_ref(), theirs.as_ref()) {
-            differing.push((ours.clone(), theirs));
-            is_few &= differing.len() <= MAX_SECOND_LOOKS;
+        lists.each(|paging| engine.subscriptions(scope, &all, paging), note_subscription).await?;
+        let note_access = |access: Access| {
+            access.subscriptions.iter().try_for_each(|id| evidence.push(id, &Evidence::Grants))?;
+            billing.add_access(access.reference.as_deref(), &access.customer, Held::from(&access))
+        };
+        lists.each(|paging| engine.subscribers(scope, &all, paging), note_access).await?;
+        if has_export {
+            let note_order = |order: Order| {
+                let is_kept = |amount: &i64| order.subscription.is_none() && order.amount_refunded < *amount;
+                let paid = order.amount.filter(is_kept).zip(order.currency.clone());
+                let buyers = [&order.user_reference, &order.reference, &order.customer].map(Option::as_deref);
+                billing.purchases.add(&order.id, paid.map(|(amount, currency)| Money { amount, currency }), &buyers)
+            };
+            lists.each(|paging| engine.orders(scope, &paid, paging), note_order).await?;
         }
-        if !is_few {
-            findings.extend(differing.drain(..).filter_map(|(ours, theirs)| difference(ours, theirs)));
-        }
-        ours.map_or(Ok(()), |ours| billing.add_subscription(ours))?;
+        let note_invoice = |invoice: Invoice| match invoice.subscription.as_ref().zip(paid_period(&invoice)) {
+            Some((id, period)) => evidence.push(id, &Evidence::Paid(period)),
+            None => Ok(()),
+        };
+        lists.each(|paging| engine.invoices(scope, &paid, paging), note_invoice).await
     }
-    for (ours, theirs) in differing {
-        let Some((reader, Billed { id, .. })) = reader.zip(ours.or(theirs)) else { continue };
-        let theirs = reader.subscription(&id).await?;
-        findings.extend(difference(engine.subscription(scope, &id).await?.map(Billed::from), theirs));
-    }
-    Ok(billing)
 }
 
-async fn read(
-    engine: &Engine,
-    scope: &Scope,
-    progress: &Progress,
-    evidence: &mut Sorter<Evidence>,
-    billing: &mut Billing,
-) -> Result<(), AuditError> {
-    let all = LedgerFilter::default();
-    let paid = LedgerFilter { status: Some("paid".to_owned()), ..LedgerFilter::default() };
-    let mut lists = Lists { progress, done: 0 };
-    let note_subscription = |subscription: Subscription| {
-        evidence.push(&subscription.id.clone(), &Evidence::InLedger(Box::new(subscription.into())))
-    };
-    lists.each(|paging| engine.subscriptions(scope, &all, paging), note_subscription).await?;
-    let note_access = |access: Access| {
-        access.subscriptions.iter().try_for_each(|id| evidence.push(id, &Evidence::Grants))?;
-        billing.add_access(access.reference.as_deref(), &access.customer, Held::from(&access))
-    };
-    lists.each(|paging| engine.subscribers(scope, &all, paging), note_access).await?;
-    let note_invoice = |invoice: Invoice| match invoice.subscription.as_ref().zip(paid_period(&invoice)) {
-        Some((id, period)) => evidence.push(id, &Evidence::Paid(period)),
-        None => Ok(()),
-    };
-    lists.each(|paging| engine.invoices(scope, &paid, paging), note_invoice).await
+/// The prices that it gives access to, if it gives any.
+fn granted(side: Option<&Billed>) -> Option<BTreeSet<&Option<String>>> {
+    side.filter(|side| side.grants).map(|side| side.items.iter().map(|item| &item.price).collect())
 }
 
 /// Goes through the ledger's lists.

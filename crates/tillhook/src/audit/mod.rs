@@ -18,14 +18,18 @@
 mod billing;
 mod columns;
 mod compare;
+mod dialect;
 mod export;
 mod keys;
 mod ledger;
+mod monthly;
 mod progress;
+mod purchases;
 mod report;
 mod rules;
 mod sorter;
 mod stripe;
+mod verdicts;
 mod words;
 
 use std::io::{Read, Seek};
@@ -49,6 +53,9 @@ use crate::{
     stripe::ApiError,
     worker::off_thread,
 };
+
+const LAGS: &str =
+    "isn't yet worked out by the config's rules; run `tillhook rebuild --yes`, or let a running rebuild end";
 
 /// Which of the export's columns to read. Each is found by its header or its content if it isn't given.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -143,7 +150,8 @@ impl Engine {
     ///
     /// # Errors
     ///
-    /// If `scope` names no source, the export can't be read, or the database or Stripe doesn't answer.
+    /// If `scope` names no source, the export can't be read or the ledger awaits a rebuild, or the database or Stripe
+    /// doesn't answer.
     pub async fn audit(&self, scope: &Scope, request: AuditRequest) -> Result<Audit, AuditError> {
         let engine = self.clone();
         let scope = scope.clone();
@@ -155,7 +163,20 @@ impl Engine {
                 false => StripeReader::new(&settings, &scope, engine.clock(), &request.progress)?,
             };
             let mut findings = Findings::default();
-            let billing = ledger::billing(&engine, &scope, reader.as_ref(), &request.progress, &mut findings).await?;
+            if engine.ledger_lags().await? {
+                if export.is_some() {
+                    return Err(AuditError::Invalid(format!("the ledger {LAGS}")));
+                }
+                findings.notes.push(format!("The ledger {LAGS}."));
+            }
+            let reading = ledger::Reading {
+                engine: &engine,
+                scope: &scope,
+                reader: reader.as_ref(),
+                has_export: export.is_some(),
+                progress: &request.progress,
+            };
+            let billing = reading.billing(&mut findings).await?;
             let basis = if reader.is_some() { Basis::LedgerAndStripe } else { Basis::Ledger };
             finish(basis, billing, export, &settings.rules.plans, engine.clock().now(), findings, &request)
         })
@@ -198,7 +219,7 @@ async fn on_own_thread(
 
 fn finish(
     basis: Basis,
-    billing: Billing,
+    mut billing: Billing,
     export: Option<Export>,
     plans: &Plans,
     now: Timestamp,
@@ -206,6 +227,7 @@ fn finish(
     AuditRequest { columns, progress, .. }: &AuditRequest,
 ) -> Result<Audit, AuditError> {
     let subscriptions = billing.subscriptions;
+    let buyers = std::mem::take(&mut billing.purchases).into_buyers()?;
     let mut comparison = export.map(|export| Comparison::new(export, Words::new(plans)));
     let mut done = 0;
     billing.each_person(|person| {
@@ -213,6 +235,7 @@ fn finish(
         rules::check(&person, plans, now, &mut findings);
         comparison.as_mut().map_or(Ok(()), |comparison| comparison.add_person(person))
     })?;
-    let export = comparison.map(|comparison| comparison.finish(columns, progress, &mut findings)).transpose()?;
+    let export =
+        comparison.map(|comparison| comparison.finish(columns, buyers, progress, &mut findings)).transpose()?;
     Ok(findings.into_audit(basis, subscriptions, export))
 }

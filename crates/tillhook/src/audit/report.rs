@@ -45,7 +45,7 @@ pub enum Basis {
 #[cfg_attr(feature = "admin", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct ExportSummary {
-    /// How many rows name someone.
+    /// How many rows have a key or a value.
     pub rows: u64,
     /// How many of them name someone whom the billing side knows.
     pub matched: u64,
@@ -199,6 +199,12 @@ impl Findings {
 
     pub fn extend(&mut self, findings: impl IntoIterator<Item = AuditFinding>) {
         findings.into_iter().for_each(|finding| self.add(finding));
+    }
+
+    /// Changes the remedy of the findings of a kind that have none of their own.
+    pub fn replace_usual_remedy(&mut self, kind: AuditKind, remedy: &str) {
+        let listed = self.kinds.get_mut(&kind).into_iter().flat_map(|tally| &mut tally.listed);
+        listed.filter(|finding| finding.remedy == kind.remedy()).for_each(|finding| finding.remedy = remedy.to_owned());
     }
 
     pub fn into_audit(self, basis: Basis, subscriptions: u64, export: Option<ExportSummary>) -> Audit {

@@ -49,7 +49,7 @@ impl<T: Serialize + DeserializeOwned> Sorter<T> {
 
     pub fn into_index(self) -> Result<Index<T>, AuditError> {
         if self.count == 0 {
-            return Ok(Index { cursor: None, item: PhantomData });
+            return Ok(Index::default());
         }
         let mut writer = Writer::builder().index_levels(2).build(spool());
         self.entries.write_into_stream_writer(&mut writer).map_err(failed)?;
@@ -91,6 +91,12 @@ impl<T: DeserializeOwned> Groups<T> {
 pub(super) struct Index<T> {
     cursor: Option<ReaderCursor<SpooledTempFile>>,
     item: PhantomData<T>,
+}
+
+impl<T> Default for Index<T> {
+    fn default() -> Self {
+        Self { cursor: None, item: PhantomData }
+    }
 }
 
 impl<T: DeserializeOwned> Index<T> {

@@ -16,6 +16,8 @@ use tokio::time::sleep;
 use super::{
     AuditError, AuditStage, Progress,
     billing::{Billed, Billing, Held},
+    monthly,
+    purchases::Purchases,
     report::{Findings, Money},
     sorter::{Index, Sorter},
 };
@@ -23,7 +25,7 @@ use crate::{
     Clock, Settings,
     clock::duration,
     query::Scope,
-    stripe::{ApiError, Client, Request, catalog::Price},
+    stripe::{ApiError, Client, Request},
 };
 
 const PAGE: usize = 100;
@@ -47,7 +49,7 @@ pub(super) struct StripeReader<'a> {
 struct Listed {
     billed: Billed,
     held: Held,
-    latest_invoice: Option<String>,
+    /// When its period began, if it grants. An earlier refund can't be of its latest payment.
     period_start: Option<i64>,
 }
 
@@ -59,6 +61,8 @@ struct Sessions {
     /// The one-off purchases of plans, by their buyer.
     orders: Sorter<Value>,
     earliest_order: Option<i64>,
+    /// Every one-off purchase, of a plan or not.
+    purchases: Purchases,
 }
 
 /// What went back of a PaymentIntent.
@@ -84,8 +88,20 @@ impl Returned {
 #[derive(Default)]
 struct Returns {
     by_intent: Sorter<Returned>,
-    /// What became of each invoice whose payment went back in full.
     by_invoice: Sorter<String>,
+}
+
+/// What became of each invoice whose payment went back in full.
+#[derive(Default)]
+pub(super) struct Outcomes(Index<String>);
+
+impl Outcomes {
+    pub fn of(&mut self, subscription: &Billed) -> Result<Option<String>, AuditError> {
+        let Some(invoice) = subscription.latest_invoice.as_ref().filter(|_| subscription.grants) else {
+            return Ok(None);
+        };
+        Ok(self.0.get(invoice)?.map(|outcome| format!("its latest paid invoice {invoice} is {outcome}")))
+    }
 }
 
 impl<'a> StripeReader<'a> {
@@ -108,12 +124,21 @@ impl<'a> StripeReader<'a> {
     /// Hands over every subscription's id, with the subscription unless it fails to match `only`.
     pub async fn each_subscription(
         &self,
+        needs_sessions: bool,
         findings: &mut Findings,
         mut take: impl FnMut(&str, Option<Billed>) -> Result<(), AuditError>,
-    ) -> Result<(), AuditError> {
+    ) -> Result<(Outcomes, Purchases), AuditError> {
         let goes_by_metadata = self.rules.only.get(&self.scope.source).is_some_and(|only| !only.metadata.is_empty());
-        let sessions = if goes_by_metadata { self.sessions(findings).await? } else { Sessions::default() };
-        self.list_subscriptions(sessions.signups, findings, |id, listed| take(id, listed.map(|it| it.billed))).await
+        let Sessions { signups, purchases, .. } =
+            if needs_sessions || goes_by_metadata { self.sessions(findings).await? } else { Sessions::default() };
+        let mut earliest = None;
+        let keep = |id: &str, listed: Option<Listed>| {
+            earliest = listed.as_ref().and_then(|listed| listed.period_start).into_iter().chain(earliest).min();
+            take(id, listed.map(|listed| listed.billed))
+        };
+        self.list_subscriptions(signups, findings, keep).await?;
+        let returns = self.read_returns(earliest, findings).await?;
+        Ok((Outcomes(returns.by_invoice.into_index()?), purchases))
     }
 
     /// One subscription as it is now, whoever's it is.
@@ -126,46 +151,41 @@ impl<'a> StripeReader<'a> {
         };
         let rules = Rules { only: Default::default(), ..self.rules.clone() };
         let json = serde_json::from_slice(&body).unwrap_or_default();
-        Ok(self.summarise(&json, None, &rules).map(|listed| listed.billed))
+        Ok(self.summarise(json, None, &rules).map(|listed| listed.billed))
     }
 
     /// The whole billing side.
     pub async fn billing(&self, findings: &mut Findings) -> Result<Billing, AuditError> {
-        let Sessions { signups, orders, earliest_order } = self.sessions(findings).await?;
+        let Sessions { signups, orders, earliest_order, purchases } = self.sessions(findings).await?;
         let mut subscriptions = Sorter::default();
         // A subscription with no reference takes its customer's, which is that of the newest to have one.
         let mut references = Sorter::default();
         let mut earliest = earliest_order;
         let keep = |id: &str, listed: Option<Listed>| {
             let Some(listed) = listed else { return Ok(()) };
-            let Billed { customer, reference, grants, .. } = &listed.billed;
-            earliest = earliest.into_iter().chain(listed.period_start.filter(|_| *grants)).min();
+            let Billed { customer, reference, .. } = &listed.billed;
+            earliest = earliest.into_iter().chain(listed.period_start).min();
             reference.iter().try_for_each(|reference| references.push(customer, reference))?;
             subscriptions.push(id, &listed)
         };
         self.list_subscriptions(signups, findings, keep).await?;
         let mut references = references.into_index()?;
 
-        let mut returns = Returns::default();
-        if let Some(since) = earliest {
-            self.read_returns(since, &mut returns, findings).await?;
-        }
-        let mut outcomes = returns.by_invoice.into_index()?;
+        let returns = self.read_returns(earliest, findings).await?;
+        let mut outcomes = Outcomes(returns.by_invoice.into_index()?);
         let mut returned = returns.by_intent.into_index()?;
 
         let mut billing = Billing::default();
+        billing.purchases = purchases;
         let mut done = 0;
         let mut subscriptions = subscriptions.into_groups()?;
         while let Some(Some(listed)) = subscriptions.gather(|last, listed| *last = Some(listed))? {
             self.progress.count(AuditStage::Comparison, &mut done)?;
-            let Listed { mut billed, held, latest_invoice, .. } = listed;
+            let Listed { mut billed, held, .. } = listed;
             if billed.reference.is_none() {
                 billed.reference = references.get(&billed.customer)?;
             }
-            if let Some(invoice) = latest_invoice.filter(|_| billed.grants) {
-                let describe = |outcome| format!("its latest paid invoice {invoice} is {outcome}");
-                billed.returned = outcomes.get(&invoice)?.map(describe);
-            }
+            billed.returned = outcomes.of(&billed)?;
             billing.add_access(billed.reference.as_deref(), &billed.customer, held)?;
             billing.add_subscription(billed)?;
         }
@@ -236,7 +256,10 @@ impl<'a> StripeReader<'a> {
                     if has_metadata || session["client_reference_id"].is_string() {
                         sessions.signups.push(subscription, &signup(&session))?;
                     }
-                } else if entries(&session["line_items"]).any(lasts) {
+                    continue;
+                }
+                self.note_purchase(&session, &mut sessions.purchases)?;
+                if entries(&session["line_items"]).any(lasts) {
                     sessions.earliest_order =
                         sessions.earliest_order.into_iter().chain(session["created"].as_i64()).min();
                     let mut scratch = Scratch::new(self, &self.rules);
@@ -249,6 +272,38 @@ impl<'a> StripeReader<'a> {
         Ok(())
     }
 
+    fn note_purchase(&self, session: &Value, purchases: &mut Purchases) -> Result<(), AuditError> {
+        let amount = session["amount_total"].as_i64().filter(|_| session["payment_status"] == "paid");
+        let paid = amount.zip(session["currency"].as_str());
+        let paid = paid.map(|(amount, currency)| Money { amount, currency: currency.to_owned() });
+        let mut buyers = vec![session["client_reference_id"].as_str(), id_of(&session["customer"])];
+        buyers.extend(self.rules.access_reference_keys.iter().map(|key| session["metadata"][key].as_str()));
+        purchases.add(session["id"].as_str().unwrap_or_default(), paid, &buyers)
+    }
+
+    /// The list of subscriptions and its first page, with as much expanded as the key may read.
+    async fn first_subscriptions(&self, findings: &mut Findings) -> Result<(List, Option<Vec<Value>>), AuditError> {
+        let customers = ("data.customer", "References in customers' metadata");
+        let invoices = ("data.latest_invoice", "Coupons, tax and tiered prices");
+        let bare = self.request("/v1/subscriptions").with("status", "all");
+        let mut refusal = String::new();
+        let mut choices = [vec![customers, invoices], vec![customers], vec![invoices]].into_iter();
+        loop {
+            let parts = choices.next().unwrap_or_default();
+            let mut list = List::new(parts.iter().fold(bare.clone(), |it, (path, _)| it.with("expand[]", *path)));
+            match self.next_page(&mut list).await {
+                Err(AuditError::Stripe { error: error @ ApiError::Forbidden(_), .. }) if !parts.is_empty() => {
+                    refusal = error.to_string();
+                }
+                page => {
+                    let left_out = [customers, invoices].into_iter().filter(|part| !parts.contains(part));
+                    findings.notes.extend(left_out.map(|(_, what)| format!("{what} are left out, as {refusal}")));
+                    return Ok((list, page?));
+                }
+            }
+        }
+    }
+
     async fn list_subscriptions(
         &self,
         signups: Sorter<Value>,
@@ -256,22 +311,12 @@ impl<'a> StripeReader<'a> {
         mut take: impl FnMut(&str, Option<Listed>) -> Result<(), AuditError>,
     ) -> Result<(), AuditError> {
         let mut signups = signups.into_index()?;
-        let bare = self.request("/v1/subscriptions").with("status", "all");
-        let mut list = List::new(bare.clone().with("expand[]", "data.customer"));
-        let mut page = match self.next_page(&mut list).await {
-            Err(AuditError::Stripe { error: error @ ApiError::Forbidden(_), .. }) => {
-                list = List::new(bare);
-                let page = self.next_page(&mut list).await?;
-                findings.notes.push(format!("References in customers' metadata are left out, as {error}"));
-                page
-            }
-            other => other?,
-        };
+        let (mut list, mut page) = self.first_subscriptions(findings).await?;
         while let Some(subscriptions) = page {
             for subscription in subscriptions {
                 let subscription = self.with_all_items(subscription).await?;
-                let id = subscription["id"].as_str().unwrap_or_default();
-                take(id, self.summarise(&subscription, signups.get(id)?, &self.rules))?;
+                let id = subscription["id"].as_str().unwrap_or_default().to_owned();
+                take(&id, self.summarise(subscription, signups.get(&id)?, &self.rules))?;
             }
             page = self.next_page(&mut list).await?;
         }
@@ -288,7 +333,11 @@ impl<'a> StripeReader<'a> {
     }
 
     /// `None` if it isn't ours.
-    fn summarise(&self, subscription: &Value, signup: Option<Value>, rules: &Rules) -> Option<Listed> {
+    fn summarise(&self, mut subscription: Value, signup: Option<Value>, rules: &Rules) -> Option<Listed> {
+        // The ledger gets the subscription as an event would have it.
+        let invoice = subscription.as_object_mut()?.remove("latest_invoice").unwrap_or_default();
+        subscription["latest_invoice"] = json!(id_of(&invoice));
+        let subscription = &subscription;
         let id = subscription["id"].as_str()?;
         let mut scratch = Scratch::new(self, rules);
         scratch.see(Read::customer, &subscription["customer"]);
@@ -300,14 +349,21 @@ impl<'a> StripeReader<'a> {
         let access = scratch.ask(|ledger| ledger.access(&view.customer))?;
         let starts = entries(&subscription["items"]).chain([subscription]);
         Some(Listed {
-            billed: Billed { grants: access.active, monthly: monthly(subscription), ..view.into() },
+            billed: Billed {
+                grants: access.active,
+                monthly: monthly::paid(subscription, &invoice).or_else(|| monthly::listed(subscription)),
+                is_free: monthly::is_free(subscription),
+                latest_invoice: id_of(&invoice).map(str::to_owned),
+                ..view.into()
+            },
             held: Held::from(&access),
-            latest_invoice: subscription["latest_invoice"].as_str().map(str::to_owned),
-            period_start: starts.filter_map(|it| it["current_period_start"].as_i64()).min(),
+            period_start: starts.filter_map(|it| it["current_period_start"].as_i64()).min().filter(|_| access.active),
         })
     }
 
-    async fn read_returns(&self, since: i64, returns: &mut Returns, findings: &mut Findings) -> Result<(), AuditError> {
+    async fn read_returns(&self, since: Option<i64>, findings: &mut Findings) -> Result<Returns, AuditError> {
+        let mut returns = Returns::default();
+        let Some(since) = since else { return Ok(returns) };
         let mut each = Sorter::default();
         optional(self.list_returns(since, &mut each).await, "Refunds and disputes", findings)?;
         let mut payments = each.into_groups()?;
@@ -320,7 +376,7 @@ impl<'a> StripeReader<'a> {
                 optional(asked, "Refunds and disputes of subscriptions", findings)?;
             }
         }
-        Ok(())
+        Ok(returns)
     }
 
     async fn list_returns(&self, since: i64, each: &mut Sorter<Returned>) -> Result<(), AuditError> {
@@ -408,28 +464,20 @@ impl List {
     }
 }
 
-fn entries(list: &Value) -> impl Iterator<Item = &Value> {
+/// The id in a field that may be expanded.
+fn id_of(field: &Value) -> Option<&str> {
+    field.get("id").unwrap_or(field).as_str()
+}
+
+pub(super) fn entries(list: &Value) -> impl Iterator<Item = &Value> {
     list["data"].as_array().into_iter().flatten()
 }
 
 fn signup(session: &Value) -> Value {
     let kept = ["id", "mode", "status", "payment_status", "subscription", "client_reference_id", "metadata", "created"];
-    let mut signup = json!({"customer": session["customer"].get("id").unwrap_or(&session["customer"])});
+    let mut signup = json!({"customer": id_of(&session["customer"])});
     kept.into_iter().for_each(|name| signup[name] = session[name].clone());
     signup
-}
-
-/// What its fixed prices come to in a month, before discounts and tax.
-fn monthly(subscription: &Value) -> Option<Money> {
-    let mut sum = None;
-    let mut currency = None;
-    for item in entries(&subscription["items"]) {
-        let Ok(price) = serde_json::from_value::<Price>(item["price"].clone()) else { continue };
-        let Some(amount) = price.monthly_amount() else { continue };
-        *sum.get_or_insert(0.0) += amount * item["quantity"].as_f64().unwrap_or(1.0);
-        currency = price.currency;
-    }
-    Some(Money { amount: f64::round(sum?) as i64, currency: currency? })
 }
 
 /// A ledger with nothing stored behind it.

@@ -8,8 +8,8 @@ use unicode_normalization::UnicodeNormalization;
 use super::{AuditError, billing::Person};
 
 /// With what spreadsheets in other languages save for true and false.
-const YES: &str = "yes y true t 1 1.0 on x paid subscribed enabled wahr vrai verdadero verdadeiro vero waar";
-const NO: &str = "no n false f 0 0.0 off - none free expired disabled falsch faux falso onwaar";
+const YES: &str = "yes y true t 1 1.0 -1 on x checked paid subscribed enabled wahr vrai verdadero verdadeiro vero waar";
+const NO: &str = "no n false f 0 0.0 off - unchecked none free expired disabled falsch faux falso onwaar";
 /// Stripe's statuses and access's, with whether each normally has access.
 const STATUSES: &[(&str, bool)] = &[
     ("active", true),

@@ -1,12 +1,15 @@
 //! What the `tillhook` binary and the project's tests need beyond the library's API.
 
-use super::{Engine, EngineError, Purpose, supervisor};
+use std::sync::Arc;
+
+use super::{Engine, EngineError, Parts, Purpose, supervisor};
 use crate::{
-    Settings, Store, StoreError,
+    OpenError, Settings, Store, StoreError,
     metrics::Shed,
     operate::{Pass, Progress},
     operations::retire_source_batch,
     query::RequestError,
+    store::health,
 };
 
 /// Not part of the library's API: any release may change it.
@@ -15,6 +18,12 @@ pub trait Internals: Sized {
     /// An engine for one command where no server runs. It doesn't count as a source's first start, which is when
     /// tillhook takes the account's events over.
     async fn for_command(store: Store, settings: Settings) -> Result<Self, EngineError>;
+
+    /// An engine for look-ups and lists alone. The store learns nothing of it or of its settings.
+    async fn for_reading(store: Store, settings: Settings) -> Result<Self, EngineError>;
+
+    /// Whether `location` has a store that opening would neither make nor upgrade.
+    async fn has_store_at(location: &str) -> Result<bool, OpenError>;
 
     /// [`Engine::retire_source`] for when no engine can start, because `settings` have renamed the source.
     async fn retire_source_offline(
@@ -49,6 +58,21 @@ pub trait Internals: Sized {
 impl Internals for Engine {
     async fn for_command(store: Store, settings: Settings) -> Result<Self, EngineError> {
         Self::open(store, settings, Purpose::Command).await
+    }
+
+    async fn for_reading(store: Store, mut settings: Settings) -> Result<Self, EngineError> {
+        settings.check()?;
+        settings.complete_rules();
+        if let Some(mismatch) = store.mismatch(&settings).await? {
+            return Err(mismatch.into());
+        }
+        let parts = Parts::new(store, Purpose::Command);
+        parts.settings.set(Arc::new(settings));
+        Ok(Self { inner: Arc::new(parts) })
+    }
+
+    async fn has_store_at(location: &str) -> Result<bool, OpenError> {
+        health::is_current(location).await
     }
 
     async fn retire_source_offline(

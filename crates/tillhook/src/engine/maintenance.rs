@@ -75,6 +75,12 @@ impl Engine {
         self.inner.store.rebuild_progress().await
     }
 
+    /// Whether some of the ledger has yet to be worked out by this engine's rules.
+    #[cfg(feature = "audit")]
+    pub(crate) async fn ledger_lags(&self) -> Result<bool, StoreError> {
+        self.inner.store.ledger_lags(self.settings().rules.clone()).await
+    }
+
     /// Removes one person's e-mail addresses, names, postal addresses and metadata from all that is stored, and from
     /// whatever arrives about them later. Ids, amounts and states stay, and so do references that aren't e-mail addresses.
     ///

@@ -129,6 +129,13 @@ pub(super) fn record_app(tx: &Tx, settings: &Settings) -> Result<(), StoreError>
 }
 
 impl Store {
+    /// Why a start with these settings would be refused. It changes nothing.
+    pub(crate) async fn mismatch(&self, settings: &Settings) -> Result<Option<Mismatch>, StoreError> {
+        let settings = settings.clone();
+        let is_shared = self.is_shared();
+        self.transact(Access::Read, async move |tx| mismatch(&tx, &settings, Occasion::Start, is_shared).await).await
+    }
+
     /// Whether the database belongs to another app than the one with these settings.
     pub(crate) async fn belongs_to_other_app(&self, settings: &Settings) -> Result<bool, StoreError> {
         let settings = settings.clone();

@@ -20,6 +20,12 @@ pub(crate) enum Inspection {
     },
 }
 
+/// Whether `location` has a store that opening would neither make nor upgrade.
+pub(crate) async fn is_current(location: &str) -> Result<bool, OpenError> {
+    let Some(tx) = Store::look_at(location).await? else { return Ok(false) };
+    Ok(earlier_format(&tx, Store::is_shared_location(location)).await?.is_none())
+}
+
 pub(crate) async fn inspect(location: &str, settings: &Settings) -> Result<Inspection, OpenError> {
     let is_shared = Store::is_shared_location(location);
     let Some(tx) = Store::look_at(location).await? else { return Ok(Inspection::Empty) };

@@ -154,6 +154,28 @@ pub(super) async fn wanted(tx: &Tx, own: &Rules) -> Result<Rules, StoreError> {
     }
 }
 
+#[cfg(feature = "audit")]
+impl super::Store {
+    /// Whether some of the ledger has yet to be worked out by these rules.
+    pub(crate) async fn ledger_lags(&self, rules: Rules) -> Result<bool, StoreError> {
+        use super::query::ledger::{ask_each, rows_at};
+
+        self.transact(super::driver::Access::Read, async move |tx| {
+            let state = State::read(&tx).await?;
+            if !state.rules.is_empty() {
+                return Ok(state.stage != Stage::Done || state.rules != to_text(&rules)?);
+            }
+            // Before a first start no rules are in force, and only its rows show what an import went by.
+            let sql = "SELECT seq FROM ledger WHERE kind = 'subscription' AND status IS NOT NULL LIMIT 1";
+            let seqs: Vec<i64> = tx.query(sql, &[]).await?;
+            let rows = rows_at(&tx, &seqs).await?;
+            let stale = ask_each(&tx, &rows, |ledger, key| ledger.is_derived_otherwise(&key.id, &rules)).await?;
+            Ok(stale.contains(&true))
+        })
+        .await
+    }
+}
+
 /// What an instance has said.
 struct Claim {
     instance: i64,

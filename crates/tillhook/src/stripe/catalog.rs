@@ -53,14 +53,21 @@ impl Price {
     /// What one unit comes to in a month, if it recurs with a fixed amount.
     pub fn monthly_amount(&self) -> Option<f64> {
         let recurring = self.recurring.as_ref().filter(|it| it.usage_type.as_deref() != Some("metered"))?;
-        let in_a_year = match recurring.interval.as_str() {
+        Some(self.unit_amount? as f64 * recurring.times_a_month()?)
+    }
+}
+
+impl Recurring {
+    /// How often it is billed in a mean month.
+    pub(crate) fn times_a_month(&self) -> Option<f64> {
+        let in_a_year = match self.interval.as_str() {
             "day" => 365.0,
             "week" => 52.0,
             "month" => 12.0,
             "year" => 1.0,
             _ => return None,
         };
-        Some(self.unit_amount? as f64 * in_a_year / 12.0 / recurring.interval_count.unwrap_or(1).max(1) as f64)
+        Some(in_a_year / 12.0 / self.interval_count.unwrap_or(1).max(1) as f64)
     }
 }
 

@@ -4,13 +4,14 @@ use std::io::Cursor;
 
 use serde_json::json;
 use tillhook::{
-    Only, Settings,
+    Engine, Only, Settings,
     audit::{self, Audit, AuditColumns, AuditError, AuditRequest, Basis},
+    internal::Internals,
 };
 use tillhook_core::ledger::{Lasts, Plan, Plans};
 use tillhook_drill::{
     fake::Script,
-    model::{Life, Price, Purchase, Recurrence, Setup, Signup, Step},
+    model::{Coupon, Life, Price, Purchase, Recurrence, Setup, Signup, Step},
 };
 
 use super::{DAY, Keyed, OWN};
@@ -32,14 +33,17 @@ const OF_USERS: [&str; 5] = [
 fn lives() -> Vec<Life> {
     let pro = |user| Step::SignUp(Signup::new(monthly("pro", 2000), user));
     let for_good = Purchase::new(Price::new("life", 9900, Recurrence::Once), "fay");
-    let stories = [
+    live([
         vec![pro("ann")],
         vec![Step::SignUp(Signup::new(monthly("lite", 1000), "bob"))],
         vec![pro("cat"), Step::End],
         vec![pro("dan"), Step::NewCustomer(None), pro("dan")],
         vec![pro("eve"), Step::Refund { payment: None, amount: None }],
         vec![Step::Buy(for_good)],
-    ];
+    ])
+}
+
+fn live(stories: impl IntoIterator<Item = Vec<Step>>) -> Vec<Life> {
     let live = |(steps, seed): (Vec<Step>, u64)| {
         let mut setup = Setup::new(seed);
         setup.start = jiff::Timestamp::now().as_second() - DAY;
@@ -74,6 +78,12 @@ fn lines(audit: Result<Audit, AuditError>) -> Vec<String> {
         format!("{} {}{monthly}", it.kind, it.reference.as_deref().unwrap_or("?"))
     };
     audit.unwrap().findings.iter().map(line).collect()
+}
+
+/// [`USERS`] in another form.
+fn table(header: &str, row: impl Fn(&str, &str) -> String) -> String {
+    let rows = USERS.lines().skip(1).filter_map(|line| line.split_once(','));
+    rows.fold(header.to_owned(), |text, (id, has)| text + &row(id, has) + "\n")
 }
 
 fn with_plans(settings: &mut Settings) {
@@ -111,9 +121,15 @@ async fn stripe_alone_gives_what_the_ledger_does() {
     let found = lines(audit::from_stripe(&settings, OWN, export(by_plan)).await);
     assert_eq!(found, ["wrong_plan ann 20.00 USD", OF_USERS[3], OF_USERS[4]]);
 
+    settings.rules.plans = Plans::new([Plan::new("lite").products(["prod_lite"])]).unwrap();
     settings.sources[0].only = Some(Only::default().product("prod_lite"));
-    let found = lines(audit::from_stripe(&settings, OWN, export("id,plan\nann,pro\nbob,lite")).await);
+    let found = lines(audit::from_stripe(&settings, OWN, export("id,plan\nann,lite\nbob,lite")).await);
     assert_eq!(found, ["access_without_paying ann"]);
+
+    keyed.stripe.script(Script::on("/v1/subscriptions").error(403));
+    let audit = audit::from_stripe(&keyed.engine.settings(), OWN, export(USERS)).await;
+    assert!(audit.as_ref().unwrap().notes[0].starts_with("Coupons, tax and tiered prices are left out"));
+    assert_eq!(lines(audit), OF_USERS);
 
     keyed.stripe.script(Script::on("/v1/refunds").error(403));
     let audit = audit::from_stripe(&keyed.engine.settings(), OWN, AuditRequest::default()).await.unwrap();
@@ -124,7 +140,7 @@ async fn stripe_alone_gives_what_the_ledger_does() {
 async fn with_a_key_the_ledger_is_checked_against_stripe() {
     let keyed = account().await;
     keyed.settle().await;
-    assert_eq!(lines(keyed.engine.audit(OWN, AuditRequest::default()).await), [OF_USERS[3]]);
+    assert_eq!(lines(keyed.engine.audit(OWN, AuditRequest::default()).await), OF_USERS[3..]);
 
     let mut ann = lives().remove(0);
     ann.take(Step::End).unwrap();
@@ -133,16 +149,23 @@ async fn with_a_key_the_ledger_is_checked_against_stripe() {
     let audit = keyed.engine.audit(OWN, AuditRequest::default()).await.unwrap();
     let word = |text: &str| text.split([',', ' ']).next().unwrap().to_owned();
     let sides =
-        audit.findings[1..].iter().map(|it| format!("{} {}", word(&it.billing), word(it.stripe.as_ref().unwrap())));
+        audit.findings[2..].iter().map(|it| format!("{} {}", word(&it.billing), word(it.stripe.as_ref().unwrap())));
     let mut sides: Vec<_> = sides.collect();
     sides.sort();
     assert_eq!(sides, ["active canceled", "no active"]);
+
+    // The app is right about both, and the ledger is behind.
+    let users = USERS.replace("ann,yes", "ann,no\nuser_0000000000,yes");
+    let found = lines(keyed.engine.audit(OWN, export(users)).await);
+    assert_eq!(found[..5], OF_USERS);
+    assert!(found[5..].iter().all(|line| line.starts_with("differs_from_stripe")), "{found:#?}");
 }
 
 #[tokio::test]
 async fn an_export_is_read_as_people_save_it() {
     let rig = ledger(Backend::Sqlite).await;
     let utf16 = format!("\u{feff}{}", USERS.replace(',', "\t")).encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let bare_utf16 = USERS.encode_utf16().flat_map(u16::to_le_bytes).collect();
     let latin: Vec<u8> = USERS.chars().map(|c| c as u8).collect();
     let late_latin = [b"id,active\n", "nobody,no\n".repeat(30_000).as_bytes(), &latin[10..]].concat();
     let psql = USERS.replace(',', " | ").replace("yes", "t").replace("| no", "| f").replacen('\n', "\n-----+----\n", 1);
@@ -161,8 +184,17 @@ async fn an_export_is_read_as_people_save_it() {
         format!("{USERS}ann,no\n"),
         format!("|{}", USERS.replace(',', " | ").replace('\n', "|\n|").replacen('\n', "\n|:--|---|\n", 1)),
         USERS.replace(',', ";").replace("yes", "WAHR").replace(";no", ";FALSCH"),
+        table("id | tags | active\n---+---+---\n", |id, has| format!("{id} | {{a,b,c}} | {has}")),
+        table("id\tsettings\tactive\n", |id, has| format!("{id}\t{{\"a\": 1, \"b\": 2}}\t{has}")),
+        table("+--+--+--+\n| id | name | active |\n", |id, has| format!("| {id} | \"one\ntwo | {has} |")) + "Bye\n",
+        table("┌──┬──┐\n│ id │ active │\n├──┼──┤\n", |id, has| {
+            format!("│ {id} │ {has} │")
+        }) + "└──┴──┘\n",
+        table("id  active\n--  ------\n", |id, has| format!("{id}  {has}")) + "(7 rows)\n",
+        table("id,bio,active\n", |id, has| format!("{id},\"a,\"\"b\"\"\nc\",{has}")),
+        USERS.replace("yes", "checked").replace(",no", ",[NULL]").replace("dan", "id,active\ndan"),
     ];
-    for bytes in texts.map(String::into_bytes).into_iter().chain([utf16, latin, late_latin]) {
+    for bytes in texts.map(String::into_bytes).into_iter().chain([bare_utf16, utf16, latin, late_latin]) {
         assert_eq!(lines(rig.engine.audit(OWN, export(&bytes)).await), OF_USERS, "{}", String::from_utf8_lossy(&bytes));
     }
     let customer = rig.engine.access(OWN, "bob").await.unwrap().unwrap().customer;
@@ -208,6 +240,13 @@ async fn an_export_that_is_unclear_is_an_error_that_names_the_flag() {
         ("owner,invited_by,active\nann,bob,yes", ["`owner`, `invited_by`", "--key"]),
         ("id,active,paid\nann,yes,no", ["`active`, `paid`", "--value"]),
         ("id,active\nann,yes\nbob,maybe", ["line 3", "`maybe`"]),
+        ("id,is_active,has_paid\nann,t,t\nbob,t,f", ["`is_active`, `has_paid`", "--value"]),
+        ("id,name,active\nann,\"Ann,t\nbob,Bob,t", ["line 2", "quotation mark"]),
+        ("id,name,active\nann,\"Ann,t\nbob,5\" disk,t\ncat,Cat,t", ["line 2", "quotation mark"]),
+        ("id|name|active\nann|Ann|t\nbob|B|Co|t\ncat|Cat|t", ["line 3", "more cells"]),
+        ("id|name|active\nann|Ann|t\ndan|Dan|t\nbob|B\nCo|t\ncat|Cat|t", ["line 4", "fewer cells"]),
+        ("ann|A|t\nbob|B|Co|t\ncat|C|t", ["line 2", "more cells"]),
+        ("-[ RECORD 1 ]\nid | ann", ["each cell", "CSV"]),
         ("id,active\n", ["no rows", "CSV"]),
         ("PK\x03\x04", ["spreadsheet", "CSV"]),
     ] {
@@ -217,4 +256,90 @@ async fn an_export_that_is_unclear_is_an_error_that_names_the_flag() {
     let two = USERS.replace('\n', ",ann,no\n").replacen("ann,no", "user,paid", 1);
     let columns = AuditColumns { key: Some("ID".into()), value: Some("2".into()) };
     assert_eq!(lines(rig.engine.audit(OWN, export(two).columns(columns)).await), OF_USERS);
+}
+
+/// What the billing side says of each `access_without_paying`, and the first word of its remedy.
+fn unpaid(audit: Result<Audit, AuditError>) -> Vec<String> {
+    let unpaid = audit.unwrap().findings.into_iter().filter(|it| it.kind == audit::AuditKind::AccessWithoutPaying);
+    let start = |text: &str, end: char| text.split(end).next().unwrap().to_owned();
+    unpaid.map(|it| format!("{}: {}", start(&it.billing, ','), start(&it.remedy, ' '))).collect()
+}
+
+#[tokio::test]
+async fn nobody_is_told_to_end_access_without_hearing_of_a_sign_of_paying() {
+    let keyed = account().await;
+    let rig = ledger(Backend::Sqlite).await;
+    let mut settings = Settings::clone(&keyed.engine.settings());
+    let with_fay = format!("{USERS}fay,yes\n,yes\n,no\n");
+    let expected =
+        ["canceled: End", "the row has no key: End", "paid 99.00 USD once: They", "nothing is known of them: End"];
+    assert_eq!(unpaid(audit::from_stripe(&settings, OWN, export(&with_fay)).await), expected);
+    assert_eq!(unpaid(rig.engine.audit(OWN, export(&with_fay)).await), expected);
+
+    // The row with no key may be Ann's.
+    let audit = rig.engine.audit(OWN, export(USERS.replace("ann", ""))).await;
+    assert!(audit.as_ref().unwrap().notes.iter().any(|note| note.starts_with("Payers who match no row")));
+    assert!(unpaid(audit).iter().all(|line| line.ends_with(": Some")));
+
+    settings.rules.plans = Plans::new([Plan::new("pro").products(["prod_pro"])]).unwrap();
+    let found = unpaid(audit::from_stripe(&settings, OWN, export("id,active\nann,yes\nbob,yes")).await);
+    assert_eq!(found, ["active: They"]);
+
+    keyed.stripe.add_subscribers(1);
+    settings.rules = Default::default();
+    settings.rules.access_reference_keys.clear();
+    let found = unpaid(audit::from_stripe(&settings, OWN, export(format!("{USERS}user_0000000000,yes"))).await);
+    assert!(found.len() > 2 && found.iter().all(|line| line.ends_with(": Some")), "{found:#?}");
+}
+
+#[tokio::test]
+async fn columns_that_fit_badly_are_an_error_or_a_note() {
+    let keyed = Keyed::unstarted(Backend::Sqlite, |_| {}).await;
+    keyed.stripe.add_subscribers(20);
+    let settings = keyed.engine.settings();
+    let rows = |row: fn(u32) -> String| (0..20).map(row).collect::<String>();
+    let by_chance = format!("id,is_pro\nuser_0000000001,t\n{}", rows(|number| format!("{number},t\n")));
+    let error = audit::from_stripe(&settings, OWN, export(&by_chance)).await.unwrap_err().to_string();
+    assert!(error.contains("only 1 of the 20") && error.contains("--key"), "{error}");
+    let columns = AuditColumns { key: Some("id".into()), value: None };
+    let audit = audit::from_stripe(&settings, OWN, export(&by_chance).columns(columns)).await.unwrap();
+    assert!(audit.notes[0].contains("--key may name the wrong one"), "{:#?}", audit.notes);
+
+    let inverted = format!("id,is_free\n{}", rows(|number| format!("user_{number:010},f\n")));
+    let notes = audit::from_stripe(&settings, OWN, export(inverted)).await.unwrap().notes;
+    assert!(notes[0].starts_with("`is_free` was taken") && notes[1].starts_with("So many disagree"), "{notes:#?}");
+}
+
+#[tokio::test]
+async fn the_money_is_what_was_paid_and_a_free_price_is_no_payment() {
+    let keyed = Keyed::unstarted(Backend::Sqlite, |_| {}).await;
+    let mut halved = Signup::new(monthly("pro", 2000), "ann");
+    halved.coupon = Some(Coupon::Forever(50));
+    let stories = [halved, Signup::new(monthly("hobby", 0), "bob")].map(|signup| vec![Step::SignUp(signup)]);
+    live(stories).iter().for_each(|life| life.fill(&keyed.stripe));
+    let audit = audit::from_stripe(&keyed.engine.settings(), OWN, export("id,active\nann,no\nbob,no")).await;
+    assert_eq!(lines(audit), ["paying_without_access ann 10.00 USD"]);
+}
+
+#[tokio::test]
+async fn a_ledger_that_went_by_other_rules_is_not_compared() {
+    let keyed = account().await;
+    let mut settings = Settings::clone(&keyed.engine.settings());
+    let folder = tempfile::tempdir().unwrap();
+    let store = tillhook::Store::open(folder.path().join("store.db").to_str().unwrap()).await.unwrap();
+    let importer = Engine::for_command(store.clone(), settings.clone()).await.unwrap();
+    importer.start_import(OWN).await.unwrap();
+    importer.update_ledger().await.unwrap();
+    assert_eq!(lines(importer.audit(OWN, export(USERS)).await), OF_USERS);
+
+    with_plans(&mut settings);
+    for has_served in [false, true] {
+        if has_served {
+            let server = Engine::new(store.clone(), Settings::clone(&keyed.engine.settings())).await.unwrap();
+            server.update_ledger().await.unwrap();
+        }
+        let reader = Engine::for_reading(store.clone(), settings.clone()).await.unwrap();
+        let error = reader.audit(OWN, export(USERS)).await.unwrap_err().to_string();
+        assert!(error.contains("tillhook rebuild --yes"), "{error}");
+    }
 }

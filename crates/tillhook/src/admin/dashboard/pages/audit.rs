@@ -199,7 +199,7 @@ fn row(finding: &AuditFinding) -> Markup {
             @if let Some(reference) = &finding.reference { span.detail { (term(reference)) } }
         }
         td { @if let Some(monthly) = &finding.monthly { strong.amount { (monthly) } } }
-        td { (finding.billing) @if let Some(stripe) = &finding.stripe { span.detail { "In Stripe: " (stripe) } } }
-        td { (prose(&finding.remedy)) }
+        td.wide { (finding.billing) @if let Some(stripe) = &finding.stripe { span.detail { "In Stripe: " (stripe) } } }
+        td.wide { (prose(&finding.remedy)) }
     }
 }
