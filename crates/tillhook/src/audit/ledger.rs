@@ -1,10 +1,11 @@
 //! Reads the billing side from the ledger, and compares that with Stripe.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tillhook_core::fact::{Access, Invoice, Order, Subscription, SubscriptionStatus};
+use tokio::time::{Instant, sleep};
 
 use super::{
     AuditError, AuditStage, Progress,
@@ -23,6 +24,10 @@ const MONTH_SECONDS: f64 = 365.25 / 12.0 * 86_400.0;
 
 /// Each second look is a request. More differences than this don't come from changes made during the audit.
 const MAX_SECOND_LOOKS: usize = 100;
+
+/// A rebuild that stands still for this long has no server working on it.
+const REBUILD_STALL: Duration = Duration::from_secs(10);
+const REBUILD_POLL: Duration = Duration::from_millis(200);
 
 /// Something that is known of one subscription.
 #[derive(Serialize, Deserialize)]
@@ -79,6 +84,21 @@ impl Sides {
         }
         Ok(Some(ours))
     }
+}
+
+/// Waits while a rebuild is making headway, as one is after a first start or an upgrade.
+pub(super) async fn await_rebuild(engine: &Engine) -> Result<(), AuditError> {
+    let mut progress = engine.rebuild_progress().await?;
+    let mut moved_at = Instant::now();
+    while progress.running && moved_at.elapsed() < REBUILD_STALL {
+        sleep(REBUILD_POLL).await;
+        let latest = engine.rebuild_progress().await?;
+        if latest != progress {
+            moved_at = Instant::now();
+        }
+        progress = latest;
+    }
+    Ok(())
 }
 
 /// A reading of the ledger, which is compared with Stripe if there is a `reader`.

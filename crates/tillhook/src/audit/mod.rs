@@ -54,8 +54,7 @@ use crate::{
     worker::off_thread,
 };
 
-const LAGS: &str =
-    "isn't yet worked out by the config's rules; run `tillhook rebuild --yes`, or let a running rebuild end";
+const LAGS: &str = "isn't yet worked out by the config's rules; run `tillhook rebuild --yes`";
 
 /// Which of the export's columns to read. Each is found by its header or its content if it isn't given.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -163,6 +162,9 @@ impl Engine {
                 false => StripeReader::new(&settings, &scope, engine.clock(), &request.progress)?,
             };
             let mut findings = Findings::default();
+            if export.is_some() {
+                ledger::await_rebuild(&engine).await?;
+            }
             if engine.ledger_lags().await? {
                 if export.is_some() {
                     return Err(AuditError::Invalid(format!("the ledger {LAGS}")));
