@@ -4,6 +4,7 @@ mod changes;
 mod orders;
 mod periods;
 mod rules;
+mod unbacked;
 
 use jiff::{Timestamp, ToSpan, tz::TimeZone};
 use serde_json::{Value, json};

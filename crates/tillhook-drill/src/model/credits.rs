@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::account::MIN_CHARGE;
 use super::price::{Interval, Period, Price};
 use super::truth::{LineKind, Paid, PaidKind, PaidLine, ReturnKind, ReturnStatus, Truth};
 
@@ -27,7 +28,8 @@ pub struct Offer {
 pub struct TrueAllowance {
     /// Its time.
     pub period: Period,
-    /// Its credits, unrounded. `None` where money has gone back or was credited in a way that several allowances share.
+    /// Its credits, unrounded. `None` where money has gone back or was credited in a way that several allowances share,
+    /// or where its customer was credited for time that nobody paid for.
     pub credits: Option<f64>,
     /// Whether it is the newest, and so active while the subscription grants.
     pub is_newest: bool,
@@ -74,6 +76,16 @@ fn months(year: Period) -> impl Iterator<Item = Period> {
     (0..12).map(move |month| Period { start: mark(month), end: mark(month + 1) })
 }
 
+/// The credits of one unit of a line's price, for a whole interval.
+fn each_interval(line: &PaidLine, offer: &Offer) -> f64 {
+    offer.credits as f64 * if offer.is_monthly && interval(line) == Interval::Year { 12.0 } else { 1.0 }
+}
+
+fn drift(line: &PaidLine, offer: &Offer) -> f64 {
+    let is_by_month = offer.is_monthly && interval(line) == Interval::Year;
+    if is_by_month && line.kind != LineKind::Period { MONTHS_DRIFT } else { 0.0 }
+}
+
 /// What a line gives within a stretch of its interval.
 fn worth(line: &PaidLine, offer: &Offer, whole: Period, stretch: Period) -> f64 {
     let covered = Period { start: stretch.start.max(line.period.start), end: stretch.end };
@@ -99,7 +111,8 @@ impl Truth {
         let has_credit = buckets.iter().flat_map(|bucket| bucket.by_invoice.values()).any(|credits| *credits < -1e-6);
         let is_shared = |bucket: &Bucket| bucket.is_shared || bucket.is_later_month;
         let is_returned = invoices.iter().any(|paid| self.kept(paid) < 1.0);
-        let is_unsettled = (is_credited_late && has_credit)
+        let is_unsettled = invoices.first().is_some_and(|paid| self.has_unbacked_credit(&paid.customer, at))
+            || (is_credited_late && has_credit)
             || (is_returned && has_credit && buckets.iter().any(is_shared))
             || (buckets.iter().any(|bucket| bucket.by_invoice.values().sum::<f64>() < -1e-6)
                 && buckets.iter().any(is_shared));
@@ -126,15 +139,14 @@ impl Truth {
         let bought = bought(&invoices);
         let value = |line: &PaidLine| {
             let Some(offer) = offer(offers, &line.price) else { return 0.0 };
-            let each_interval = if offer.is_monthly && interval(line) == Interval::Year { 12 } else { 1 };
-            let drift = if each_interval == 12 && line.kind != LineKind::Period { MONTHS_DRIFT } else { 0.0 };
-            let times = share(line.period, whole_of(&bought, line)) + sign(line) * drift;
+            let times = share(line.period, whole_of(&bought, line)) + sign(line) * drift(line, offer);
             match line.kind {
                 LineKind::Trial => offer.trial_credits as f64,
-                _ => (offer.credits * each_interval * line.quantity) as f64 * times.max(0.0),
+                _ => each_interval(line, offer) * line.quantity as f64 * times.max(0.0),
             }
         };
-        // Stripe also credits time that was never paid for, or whose money has gone back. That is a gift.
+        // Stripe also credits time that was never paid for, or whose money has gone back. That takes nothing here, and
+        // `credits_money_can_buy` sees to it that it buys nothing.
         let is_gift = |credit: &PaidLine| {
             let is_credited = |line: &&PaidLine| Some(&line.id) == credit.credited.as_ref();
             let billed = invoices.iter().find_map(|paid| Some((*paid, paid.lines.iter().find(is_credited)?)));
@@ -157,6 +169,55 @@ impl Truth {
         }
         // A refund may be how a credit was paid out.
         (kept - f64::max(refunded, credited)).max(0.0)
+    }
+
+    /// The most credits that all the subscriptions may add up to, if the merchant has put `gifts` cents in balances. It
+    /// goes by the money that came in, at the best rate of any price that was billed. So a balance counts only as far as
+    /// somebody paid it, whatever Stripe has credited.
+    pub fn credits_money_can_buy(&self, gifts: i64, offers: &[Offer]) -> f64 {
+        let mut money = gifts as f64;
+        let mut free_credits = 0.0;
+        let mut best_rate: f64 = 0.0;
+        for paid in &self.payments {
+            let Some(subscription) = &paid.subscription else { continue };
+            let bought = bought(&self.invoices(subscription).collect::<Vec<_>>());
+            // Stripe leaves less than its least charge for a later invoice.
+            money += (paid.amount_due + MIN_CHARGE) as f64;
+            for line in &paid.lines {
+                let offer = offer(offers, &line.price);
+                let credits = offer.map_or(0.0, |offer| each_interval(line, offer));
+                let units = line.quantity as f64 * share(line.period, whole_of(&bought, line));
+                free_credits += credits * line.quantity as f64 * offer.map_or(0.0, |offer| drift(line, offer));
+                match line.kind {
+                    LineKind::Trial => free_credits += offer.map_or(0, |offer| offer.trial_credits) as f64,
+                    LineKind::Period | LineKind::RemainingTime if line.price.amount == 0 => {
+                        free_credits += credits * units;
+                    }
+                    LineKind::Period | LineKind::RemainingTime => {
+                        // A coupon is the merchant's gift too.
+                        money += (line.price.amount as f64 * units - (line.amount - line.discount) as f64).max(0.0);
+                        best_rate = best_rate.max(credits / line.price.amount as f64);
+                    }
+                    _ => {}
+                }
+            }
+        }
+        free_credits + money * best_rate
+    }
+
+    /// Whether a customer has been credited for something else than a line that was paid, and never disputed.
+    fn has_unbacked_credit(&self, customer: &str, at: i64) -> bool {
+        let invoices = || self.payments.iter().filter(|paid| paid.customer == customer && paid.at <= at);
+        let was_disputed =
+            |paid: &Paid| self.returns.iter().any(|it| it.kind == ReturnKind::Dispute && it.payment == paid.id);
+        let mut credits = invoices().flat_map(|paid| &paid.lines).filter(|line| line.kind == LineKind::UnusedTime);
+        credits.any(|credit| {
+            let mut lines = invoices().filter(|paid| !was_disputed(paid)).flat_map(|paid| &paid.lines);
+            !lines.any(|line| {
+                Some(&line.id) == credit.credited.as_ref()
+                    && (&line.price, line.quantity) == (&credit.price, credit.quantity)
+            })
+        })
     }
 
     /// Whether a dispute has a payment's money. An inquiry doesn't.

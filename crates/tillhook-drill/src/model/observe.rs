@@ -96,6 +96,7 @@ impl StripeAccount {
             amount: invoice.amount_paid,
             amount_refunded: self.charge_of(invoice.intent).map_or(0, |charge| self.amount_refunded(charge)),
             lines: invoice.lines.clone(),
+            amount_due: invoice.amount_due,
             number,
             is_change: matches!(invoice.reason, InvoiceReason::Update | InvoiceReason::PendingUpdate),
         })
@@ -114,6 +115,7 @@ impl StripeAccount {
             amount: charge.map_or(0, |charge| self.charges[charge].amount_captured),
             amount_refunded: charge.map_or(0, |charge| self.amount_refunded(charge)),
             lines: vec![order.line.clone()],
+            amount_due: order.line.amount,
             number: 0,
             is_change: false,
         })

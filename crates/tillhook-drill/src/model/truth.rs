@@ -73,6 +73,8 @@ pub struct Paid {
     pub amount_refunded: i64,
     /// All of the lines, also those that an event leaves out.
     pub lines: Vec<PaidLine>,
+    /// What was left for the buyer to pay, in Stripe or outside it, after the customer's balance.
+    pub(super) amount_due: i64,
     /// An invoice's place among all, in the order in which they were made.
     pub(super) number: usize,
     /// Whether a change to a subscription made it.

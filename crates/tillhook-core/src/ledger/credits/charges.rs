@@ -2,6 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+/// Shares are stored as whole numbers out of this, so that a row reads back as it was written.
+pub(in crate::ledger) const WHOLE_SHARE: i64 = 1_000_000_000_000;
+
 /// What a line does.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(in crate::ledger) enum Effect {
@@ -27,12 +30,20 @@ stored! {
         pub is_free as "z": bool,
         pub start as "s": i64,
         pub end as "e": i64,
+        /// The money that a credit line gives back, with its tax.
+        pub credited as "m": i64,
+        /// The share of it that nobody paid for, out of [`WHOLE_SHARE`]. It is set only while allowances are worked out.
+        pub unbacked as "u": i64,
     }
 }
 
 impl Charge {
     pub fn signed_quantity(&self) -> f64 {
         if self.effect == Effect::Credit { -(self.quantity as f64) } else { self.quantity as f64 }
+    }
+
+    pub fn backed_share(&self) -> f64 {
+        1.0 - self.unbacked as f64 / WHOLE_SHARE as f64
     }
 
     pub fn is_same_item(&self, other: &Charge) -> bool {
@@ -53,6 +64,17 @@ pub(in crate::ledger) enum Opening {
 }
 
 stored! {
+    /// How an invoice met the customer's balance. It is empty unless that or a credit line paid some of it.
+    #[derive(Copy)]
+    struct Funding {
+        pub finalized_at as "t": i64,
+        /// What the customer had to their credit.
+        pub balance as "b": i64,
+        pub from_balance as "u": i64,
+    }
+}
+
+stored! {
     /// One invoice's part in one period.
     struct Purchase {
         pub opens as "o": Option<Opening>,
@@ -63,10 +85,15 @@ stored! {
         pub total as "t": i64,
         pub refunded as "r": i64,
         pub is_charged_back as "b": bool,
+        pub funding as "f": Funding,
     }
 }
 
 impl Purchase {
+    pub fn is_paid_by_credit(&self) -> bool {
+        self.funding != Funding::default()
+    }
+
     pub fn refunded_share(&self) -> f64 {
         refunded_share(self.refunded, self.total)
     }

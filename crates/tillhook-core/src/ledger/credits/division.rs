@@ -244,7 +244,8 @@ fn trial_credits(plan: &Plan) -> i64 {
 }
 
 fn worth(charge: &Charge, plan: &Plan, calendar: &Calendar, start: i64, end: i64) -> f64 {
-    plan.credits as f64 * charge.signed_quantity() * calendar.count(plan.credits_every, start.max(charge.start), end)
+    let times = calendar.count(plan.credits_every, start.max(charge.start), end);
+    plan.credits as f64 * charge.signed_quantity() * charge.backed_share() * times
 }
 
 /// What a renewal was credited for the period before it.

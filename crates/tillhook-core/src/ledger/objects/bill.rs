@@ -98,6 +98,9 @@ stored! {
         pub due_at as "d": Option<i64>,
         amount_paid as "a": Option<i64>,
         pub total as "t": Option<i64>,
+        /// What the customer had to their credit when it was finalised.
+        balance as "b": i64,
+        finalized_at as "f": Option<i64>,
         pub lines as "l": Vec<Line>,
         /// The reference that the metadata held when it was removed.
         pub kept_reference as "k": Option<String>,
@@ -116,6 +119,8 @@ impl Bill {
             due_at: invoice.integer("due_date"),
             amount_paid: invoice.integer("amount_paid"),
             total: invoice.integer("total"),
+            balance: invoice.integer("starting_balance").unwrap_or(0).min(0).saturating_neg(),
+            finalized_at: invoice.integer("status_transitions.finalized_at"),
             lines,
             kept_reference: None,
             email: invoice.text("customer_email"),

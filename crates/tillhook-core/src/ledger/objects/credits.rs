@@ -2,6 +2,7 @@
 //! Times are in Unix seconds.
 
 mod run;
+mod unbacked;
 
 use std::{collections::BTreeSet, mem::take};
 
@@ -133,6 +134,10 @@ stored! {
         is_seen as "k": bool,
         /// The start and the end of the newest periods that are paid for, in order.
         spans as "s": BTreeSet<(i64, i64)>,
+        /// The ends of the periods that unbacked money has a part in, or may have.
+        watched as "w": BTreeSet<i64>,
+        /// Whether the customer's balance has paid for any of it.
+        uses_balance as "u": bool,
         /// The ends of the periods that this fold has changed.
         pub due as "d": BTreeSet<i64>,
         /// A fingerprint of what the subscription says that bears on its past periods.
@@ -278,6 +283,8 @@ impl Object for Credits {
             let start = period::get(cx.rows, id, end)?.and_then(|paid| paid.start(subscriber.terms.missed_period));
             due.extend(book.place(end, start));
         }
+        let changed = unbacked::follow(id, book, &subscriber, &due, cx)?;
+        due.extend(changed);
         due.extend(book.spans.last().map(|(_, end)| *end));
         cx.rows.need(due.iter().map(|end| period::key(id, *end)))?;
         run::work_out(id, book, &subscriber, due, cx)?;

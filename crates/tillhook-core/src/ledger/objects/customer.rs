@@ -20,6 +20,7 @@ use crate::{
     digest::{fingerprint, short_hash},
     fact::{Access, AccessChanged, Metadata},
     ledger::{
+        credits::backing::Unbacked,
         derive::{Derive, Object},
         draft::Draft,
         fields::{Fields, Payload},
@@ -187,11 +188,15 @@ stored! {
         is_unproven as "un": bool,
         /// Whether they have ordered none of our plans either, so that they are nobody's customer here.
         is_foreign as "fr": bool,
+        /// Whether there are plans, and none has a price of their subscriptions. Their entitlements aren't ours then either.
+        has_no_planned_price as "np": bool,
         perks as "pe": Option<Box<Perks>>,
         /// The sum of their active allowances, which those keep.
         pub credits as "cr": i64,
         /// The latest subscriptions with allowances and no holding that go by the customer's reference.
         pub idle_borrowers as "ib": Vec<String>,
+        /// The subscriptions that have put unbacked money in their balance, or have been paid from it.
+        pub balance_users as "bu": BTreeMap<String, Unbacked>,
     }
 }
 
@@ -258,6 +263,9 @@ impl Account {
         }
         self.is_unproven = cx.only().is_some_and(|only| !only.accepts(&self.proofs));
         self.is_foreign = self.is_unproven && !self.has_sales;
+        let plans = &cx.rules.plans;
+        let mut items = self.holdings.values().flat_map(|holding| &holding.items);
+        self.has_no_planned_price = !plans.is_empty() && items.all(|item| item.plan(plans).is_none());
         for subscription in left_out {
             cx.flag(format!(
                 "{id} already has {MAX_HOLDINGS} subscriptions that haven't ended, so {subscription} grants nothing: \
@@ -307,6 +315,10 @@ impl Account {
             orders.iter().filter(|it| is_stale(it.entry)).map(|it| Key::new(Kind::Order, it.order)).collect();
         cx.rows.touch(stale);
         Ok(())
+    }
+
+    fn has_our_entitlements(&self) -> bool {
+        !self.is_unproven && !self.has_no_planned_price
     }
 
     /// The reference under which the customer is indexed.
@@ -380,7 +392,7 @@ impl Object for Customer {
         let has_same_features = |before: &Row<Self>| {
             before.record.features == row.record.features
                 && before.record.carried == row.record.carried
-                && before.derived.is_unproven == account.is_unproven
+                && before.derived.has_our_entitlements() == account.has_our_entitlements()
         };
         if is_outdated || cx.may_retell(row) || !before.is_some_and(has_same_features) {
             users.extend(account.holdings.values().map(|holding| holding.reference.clone()).chain([None]));
@@ -471,7 +483,7 @@ fn touch_followers(id: &str, row: &mut Row<Customer>, before: Option<&Row<Custom
 }
 
 fn features(row: &Row<Customer>) -> impl Iterator<Item = &String> {
-    let features = row.record.features.newest().filter(|_| !row.derived.is_unproven);
+    let features = row.record.features.newest().filter(|_| row.derived.has_our_entitlements());
     features.into_iter().flat_map(|features| row.record.carried.complete(features))
 }
 

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use super::credits::Credits;
 use crate::ledger::{
     credits::{
+        backing::Shortfall,
         charges::{Charge, Effect, Opening, Purchase},
         division::Overdraft,
     },
@@ -55,6 +56,8 @@ stored! {
         pub items as "i": Option<Items>,
         /// By the end of the period whose renewal has them.
         pub overdrafts as "o": BTreeMap<i64, Overdraft>,
+        /// By invoice, for those that unbacked money has a part in.
+        pub shortfalls as "s": BTreeMap<String, Shortfall>,
         /// The ends of the periods of its run, unless it is alone.
         pub run as "r": Vec<i64>,
         /// A fingerprint of each allowance of the run, by its start. One period of a run has them all.

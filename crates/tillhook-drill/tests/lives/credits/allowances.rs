@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use serde_json::{Value, json};
 use tillhook_core::ledger::Plans;
-use tillhook_drill::model::{LineKind, Paid, PaidKind, Period, TrueAllowance};
+use tillhook_drill::model::{LineKind, Paid, PaidKind, Period, Step, TrueAllowance};
 
 use super::plans::{PACK_CREDITS, is_taken_back, known_orders, offers, plans};
 use crate::app::{Table, text, time};
@@ -130,6 +130,14 @@ pub fn compare_at_the_end(play: &Play, verdict: &mut Verdict) {
             let particulars = format!("{subscription} has {given}, and paid for {paid_for}");
             verdict.fault_unless(excuse(play, subscription), "credits were minted", particulars);
         }
+    }
+    let gift = |step: &Step| if let Step::Credit(cents) = step { *cents } else { 0 };
+    let most = play.script.truth.credits_money_can_buy(play.script.life.steps().iter().map(gift).sum(), &offers());
+    let given: i64 = all(play).filter(|it| it["subscription"].is_string()).map(credits).sum();
+    if given as f64 > most + 0.001 {
+        let exemption = subscriptions(play).into_iter().find_map(|subscription| excuse(play, subscription));
+        let particulars = format!("{given} were given, and the money that came in buys {most}");
+        verdict.fault_unless(exemption, "credits were bought with money that nobody paid", particulars);
     }
 
     let mut of_orders: Vec<_> = all(play).filter(|it| it["order"].is_string()).collect();

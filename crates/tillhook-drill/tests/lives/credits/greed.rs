@@ -21,6 +21,11 @@ pub fn life(seed: u64, rng: &mut Rng) -> Life {
         pick(rng, &[FirstPeriod::Whole, FirstPeriod::Whole, FirstPeriod::Trial(14), FirstPeriod::Prorated(9)]);
     signup.quantity = pick(rng, &[1, 1, 20]);
     life.take(Step::SignUp(signup)).expect("a signup");
+    // Stripe goes on crediting the time of someone who has stopped paying.
+    let stops_paying = seed % 8 == 1;
+    if stops_paying {
+        _ = life.take(Step::Fail);
+    }
     // Most tricks are a few moves, made again and again.
     let moves: Vec<_> = (0..rng.usize(2..6)).map(|_| step(rng)).collect();
     let longest_pause = pick(rng, &[5, HOUR, 3 * DAY, 20 * DAY]);
@@ -34,6 +39,11 @@ pub fn life(seed: u64, rng: &mut Rng) -> Life {
     }
     if rng.bool() {
         _ = life.take(Step::Renew);
+    }
+    // The balance is the customer's, so another subscription can spend it.
+    if stops_paying && rng.bool() {
+        _ = life.take(Step::EndProrated);
+        _ = life.take(Step::SignUp(Signup::new(price(rng), &format!("user_{seed}"))));
     }
     life.take(Step::Wait(pick(rng, &[1, 40 * DAY]))).expect("a life can wait");
     life

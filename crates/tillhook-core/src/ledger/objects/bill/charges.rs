@@ -2,13 +2,13 @@
 
 use super::{Bill, Line};
 use crate::ledger::{
-    credits::charges::{Charge, Effect},
+    credits::charges::{Charge, Effect, Funding},
     objects::standing::Purpose,
 };
 
 impl Line {
     /// `None` for usage, and for what was added to the invoice. A proration of nothing may turn out to be a credit.
-    fn charge(&self, purpose: Purpose, created: i64) -> Option<Charge> {
+    fn charge(&self, purpose: Purpose, created: i64, with_tax: f64) -> Option<Charge> {
         let effect = match self.is_proration {
             true if self.is_credit() || self.is_free_credit => Effect::Credit,
             true => Effect::Debit,
@@ -24,6 +24,8 @@ impl Line {
             is_free: self.amount == Some(0),
             start,
             end,
+            credited: (-(self.amount.unwrap_or(0).min(0) as f64) * with_tax).round() as i64,
+            unbacked: 0,
         })
     }
 }
@@ -31,13 +33,35 @@ impl Line {
 impl Bill {
     /// Its lines for licensed items.
     pub fn charges(&self, purpose: Purpose, created: i64) -> Vec<Charge> {
-        let mut charges: Vec<_> = self.lines.iter().filter_map(|line| line.charge(purpose, created)).collect();
+        let with_tax = self.with_tax();
+        let mut charges: Vec<_> = self.lines.iter().filter_map(|it| it.charge(purpose, created, with_tax)).collect();
         let is_unsigned =
             |it: &Line| it.is_proration && it.amount == Some(0) && !it.is_free_credit && !it.is_free_debit;
         if purpose != Purpose::Signup && self.lines.iter().any(is_unsigned) {
             find_free_credits(&mut charges);
         }
         charges
+    }
+
+    /// What tax multiplies its lines by. Only the total shows that, and no tax doubles a price.
+    fn with_tax(&self) -> f64 {
+        let sum: f64 = self.lines.iter().filter_map(|line| line.amount).map(|amount| amount as f64).sum();
+        self.total.filter(|_| sum.abs() >= 1.0).map_or(1.0, |total| (total as f64 / sum).clamp(1.0, 2.0))
+    }
+
+    pub fn funding(&self, amount_due: Option<i64>, created: i64) -> Funding {
+        let not_due = self.total.zip(amount_due).map_or(0, |(total, due)| total.saturating_sub(due));
+        let from_balance = not_due.min(self.balance).max(0);
+        if from_balance == 0 && !self.lines.iter().any(|line| line.is_credit() || line.is_free_credit) {
+            return Funding::default();
+        }
+        Funding { finalized_at: self.finalized_at.unwrap_or(created), balance: self.balance, from_balance }
+    }
+
+    /// The price and the product of each one-time item that was added to it.
+    pub fn one_time_items(&self) -> impl Iterator<Item = (&str, Option<&str>)> {
+        let lines = self.lines.iter().filter(|line| line.is_extra && !line.is_proration && !line.is_credit());
+        lines.filter_map(|line| Some((line.price.as_deref()?, line.product.as_deref())))
     }
 }
 

@@ -145,7 +145,12 @@ impl<'a> Run<'a> {
                 purchase.opens = Some(Opening::Items);
                 purchase.charges = undo_changes(items.charges.clone(), shown.collect());
             }
-            purchases.values_mut().for_each(|purchase| purchase.is_charged_back |= paid.is_overfull);
+            for (invoice, purchase) in &mut purchases {
+                purchase.is_charged_back |= paid.is_overfull;
+                if let Some(shortfall) = paid.shortfalls.get(*invoice) {
+                    shortfall.apply(purchase);
+                }
+            }
             let add = |sum: Overdraft, it: Overdraft| Overdraft {
                 credits: sum.credits.saturating_add(it.credits),
                 unspent: sum.unspent.saturating_add(it.unspent),

@@ -100,6 +100,7 @@ impl Filing {
             total: bill.total.or(state.amount).unwrap_or(0),
             refunded: payments().fold(0, |sum, payment| payment.amount_refunded.saturating_add(sum)),
             is_charged_back: payments().any(|payment| payment.is_charged_back),
+            funding: bill.funding(state.amount, *created),
             ..Purchase::default()
         };
         let may_open = (bare.is_cut && purpose != Purpose::Other) || (bill.lines.is_empty() && purpose.begins_period());

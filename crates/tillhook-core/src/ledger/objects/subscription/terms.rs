@@ -142,9 +142,9 @@ impl Subscription {
                 product,
                 quantity: quantity?.max(0),
                 effect: Effect::Whole,
-                is_free: false,
                 start,
                 end,
+                ..Charge::default()
             })
         });
         Some(Items {
