@@ -78,6 +78,15 @@ pub enum PlanProblem {
         /// The plan's name.
         plan: String,
     },
+    /// An invoice that is no order has a one-time price of a plan.
+    OnInvoice {
+        /// The invoice's id.
+        invoice: String,
+        /// The price's id.
+        price: String,
+        /// The plan's name. `None` if only the price's lookup key could tell, which an invoice doesn't show.
+        plan: Option<String>,
+    },
     /// Nothing says who an order of a plan is for.
     NoUser {
         /// The order's id.

@@ -435,3 +435,47 @@ fn a_subscriber_keeps_their_plan_when_its_lookup_key_moves_to_a_new_price() {
     let events = [sub("created", 0, priced(json!("pro_yearly"))), sub("updated", 9, priced(Value::Null))];
     shop().in_any_order(&events, json!({"access cus_1": {"plan": "pro"}}));
 }
+
+#[test]
+fn entitlements_count_only_beside_a_subscription_with_a_price_in_a_plan() {
+    for (price, features) in [("other", json!(["view"])), ("free", json!(["api", "view"]))] {
+        let held = json!({"features": features});
+        let events = [subscription("1", price, json!({})), entitlements(0, &["api"], false)];
+        shop().in_any_order(&events, json!({"access u1": held, "access cus_1": held}));
+    }
+}
+
+#[test]
+fn a_payment_intent_that_names_a_plan_and_a_user_is_one_order() {
+    let paid = |metadata: Value| intent("succeeded", 0, json!({"metadata": metadata}));
+    let pack = paid(json!({"userId": "u1", "plan": "pack"}));
+    let bought = json!({"order.paid": [{"user_reference": "u1"}], "access u1": {"credits": 5000}});
+    shop().in_any_order(std::slice::from_ref(&pack), bought.clone());
+    shop().in_any_order(&[pack.clone(), order("1", 0, "pack", json!({}))], bought.clone());
+    shop().send(&pack).pass(60).send(&order("1", 0, "pack", json!({}))).expect(&bought);
+
+    for metadata in [json!({"plan": "pack"}), json!({"userId": "u1", "plan": "basic"})] {
+        shop().in_any_order(&[paid(metadata)], json!({"facts": []}));
+    }
+    let mut world = shop();
+    world.send(&pack).send(&invoice("paid", 0, json!({"payment_intent": "pi_1"}))).pass(60);
+    world.expect(&json!({"order.paid": [], "allowances": []}));
+}
+
+#[test]
+fn a_plans_one_time_price_on_an_invoice_is_reported_once() {
+    let by_key = || with_plans(vec![Plan::new("pack").prices(["pack"]).credits(5000)]);
+    for (mut world, price, plan) in
+        [(shop(), "price_pack", Some(Some("pack"))), (shop(), "price_fee", None), (by_key(), "price_1", Some(None))]
+    {
+        let line = json!({"amount": 500, "type": "invoiceitem", "price": {"id": price}});
+        let paid = invoice("paid", 0, json!({"lines": {"data": [line]}}));
+        world.send(&paid).pass(60).send(&paid.again());
+        let problem = plan.map(|plan| PlanProblem::OnInvoice {
+            invoice: "in_1".into(),
+            price: price.into(),
+            plan: plan.map(str::to_owned),
+        });
+        assert_eq!(world.plan_problems, Vec::from_iter(problem));
+    }
+}

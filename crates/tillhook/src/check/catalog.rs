@@ -110,7 +110,7 @@ impl NameChecker<'_> {
 
 /// The warning for a source that takes everything on an account whose purchases another app also hears of.
 pub(super) fn shared_account(settings: &Settings, source: &Source, endpoints: &[WebhookEndpoint]) -> Option<String> {
-    if source.only.is_some() || !settings.rules.plans.is_empty() {
+    if source.only.is_some() {
         return None;
     }
     let place = |endpoint: &WebhookEndpoint| Url::parse(&endpoint.url).ok().map(|url| url.origin());
@@ -130,9 +130,13 @@ pub(super) fn shared_account(settings: &Settings, source: &Source, endpoints: &[
     let is_alike = listeners.iter().all(|endpoint| endpoint.leads_to(&source.name));
     let others = listeners.iter().filter(|endpoint| is_alike || !is_ours(endpoint));
     let urls: Vec<_> = others.map(|endpoint| endpoint.url.as_str()).collect();
+    let harm = match settings.rules.plans.is_empty() {
+        true => "its subscribers have access here and its orders give facts",
+        false => "its orders give facts, and may give the plan that their metadata names",
+    };
     Some(format!(
-        "its account may be shared: Stripe sends purchases to {}. If another app sells there, its subscribers have \
-         access here and its orders give facts; set the source's `only`, or `[plans]`",
+        "its account may be shared: Stripe sends purchases to {}. If another app sells there, {harm}; set the source's \
+         `only`",
         urls.join(" and ")
     ))
 }

@@ -29,14 +29,17 @@ pub(super) async fn clear(tx: &Tx) -> Result<(), StoreError> {
 fn kind(problem: &PlanProblem) -> AlertKind {
     match problem {
         PlanProblem::NoUser { .. } => AlertKind::OrderWithoutUser,
-        PlanProblem::UnknownPrice { .. } | PlanProblem::UnknownPlan { .. } | PlanProblem::NoLasts { .. } => {
-            AlertKind::UnknownPrice
-        }
+        PlanProblem::UnknownPrice { .. }
+        | PlanProblem::UnknownPlan { .. }
+        | PlanProblem::NoLasts { .. }
+        | PlanProblem::OnInvoice { .. } => AlertKind::UnknownPrice,
     }
 }
 
 fn text(source: &str, problem: &PlanProblem, rules: &Rules) -> String {
     const OTHER_APP: &str = "If it is another app's, set `only` on the source.";
+    const SELL_AS_ORDER: &str = "Give this buyer the plan with `tillhook grant`, and sell it through a Checkout Session \
+                                 in payment mode or a PaymentIntent.";
     match problem {
         PlanProblem::UnknownPrice { subscription, price } => format!(
             "The subscription {subscription} at the source {source} grants nothing, because its price {price} is in no \
@@ -49,6 +52,15 @@ fn text(source: &str, problem: &PlanProblem, rules: &Rules) -> String {
         PlanProblem::NoLasts { order, plan } => format!(
             "The order {order} at the source {source} gives nothing, because it is a one-off purchase of the plan {plan}, \
              which has no `lasts`. Add lasts = \"forever\" or a time to `[plans.{plan}]`."
+        ),
+        PlanProblem::OnInvoice { invoice, price, plan: Some(plan) } => format!(
+            "The invoice {invoice} at the source {source} has the one-time price {price} of the plan {plan}, which gives \
+             nothing on an invoice. {SELL_AS_ORDER}"
+        ),
+        PlanProblem::OnInvoice { invoice, price, plan: None } => format!(
+            "The invoice {invoice} at the source {source} has the one-time price {price}, which gives nothing on an \
+             invoice, and whose lookup key may be in a plan. {SELL_AS_ORDER} If it is in none, as a setup fee isn't, \
+             name the prices of your one-off plans by their ids or products, and this alert won't come again."
         ),
         PlanProblem::NoUser { order, plan } => format!(
             "The order {order} at the source {source} is of the plan {plan}, and nothing says which user it is for. Have \

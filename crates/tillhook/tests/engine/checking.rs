@@ -160,8 +160,7 @@ async fn a_check_warns_of_a_shared_account_until_the_app_says_what_is_its_own() 
     assert!(is_warned(&settings).await);
 
     settings.rules.plans = Plans::new([Plan::new("free").for_everyone()]).unwrap();
-    assert!(!is_warned(&settings).await);
-    settings.rules.plans = Plans::default();
+    assert!(is_warned(&settings).await);
     settings.sources[0].only = Some(Only::default().metadata("app", "shop"));
     assert!(!is_warned(&settings).await);
 }

@@ -1,6 +1,7 @@
 //! Invoices: how they are read, merged and shown.
 
 mod facts;
+mod one_time;
 mod purchases;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
@@ -364,6 +365,8 @@ stored! {
         passed_on as "c": u32,
         /// Whether credits have gone by more lines than an event holds, so that a later event must not replace them.
         was_whole as "w": bool,
+        /// Whether the operator has been told that it has a plan's one-time price.
+        is_reported as "t": bool,
     }
 }
 
@@ -418,6 +421,7 @@ impl Object for Invoice {
             cx.rows.need(subscription::keys(subscription, customer.as_ref()))?;
         }
         facts::tell(id, row, cx)?;
+        one_time::report(id, row, cx);
         follow_customer(id, row, cx)?;
         purchases::derive(id, row, cx)?;
         touch_returns(row, cx)

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     fact::{LineItem, Metadata, OrderStatus, PaymentError, Shipping},
     ledger::{
-        plans::{PLAN_KEY, is_plan_name},
+        plans::{PLAN_KEY, Plan, is_plan_name},
         position::Rank,
         rules::{ClientReference, Rules, reference, remove_metadata},
         stored::{lower, raise},
@@ -131,7 +131,7 @@ stored! {
     struct Naming {
         pub reference as "r": Option<String>,
         pub user as "u": Option<String>,
-        /// Whether the PaymentIntent's metadata names an order.
+        /// Whether the PaymentIntent's metadata names an order, or a plan and its user.
         pub names_order as "n": bool,
     }
 }
@@ -237,13 +237,22 @@ impl Purchase {
         self.unpaid_since.is_some_and(|since| self.intent.rank.second() > since)
     }
 
-    pub fn naming(&self, rules: &Rules) -> Naming {
+    /// Whether the PaymentIntent names a user, and a plan that can be bought.
+    fn sells_plan(&self, rules: &Rules) -> bool {
+        let details = &self.intent.details;
+        let plan = details.plan().and_then(|name| rules.plans.get(name));
+        plan.is_some_and(Plan::can_be_bought) && details.user(rules).is_some()
+    }
+
+    /// A payment of an invoice may have a copy of its subscription's metadata, and buys nothing more by that.
+    pub fn naming(&self, rules: &Rules, pays_invoice: bool) -> Naming {
         let of_intent = self.intent.details.reference(rules);
         let session = self.session.as_ref();
         let of_session = session.and_then(|it| it.client_reference.as_ref().or_else(|| it.details.reference(rules)));
         let of_signup = session.filter(|it| it.is_signup).and_then(|it| it.client_reference.as_ref());
         let user = of_signup.or_else(|| self.user(rules)).cloned();
-        Naming { reference: of_session.or(of_intent).cloned(), user, names_order: of_intent.is_some() }
+        let names_order = of_intent.is_some() || (!pays_invoice && self.sells_plan(rules));
+        Naming { reference: of_session.or(of_intent).cloned(), user, names_order }
     }
 
     /// `None` for a payment that is no order, such as a renewal's.

@@ -316,7 +316,7 @@ impl Object for Payment {
     type View = Order;
 
     fn derive(id: &str, row: &mut Row<Self>, cx: &mut Derive) -> Result<(), Missing> {
-        row.derived.naming = row.record.purchase.naming(cx.rules);
+        row.derived.naming = row.record.purchase.naming(cx.rules, row.record.invoice.is_some());
         if row.record.dependents().next().is_some() {
             let before = cx.rows.original(id);
             if before.is_none_or(|before| !looks_the_same(before, row) || cx.has_new_answer(before)) {
