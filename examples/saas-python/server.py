@@ -63,6 +63,8 @@ def buy() -> Response:
     offer = request.args["offer"]
     if offer not in OFFERS:
         return reply("There is no such offer", 404)
+    if OFFERS[offer] == "pro" and billing.access(user())["subscriptions"]:
+        return reply("You have a subscription. Change it in the portal", 409)
     return reply(checkout_url(user(), offer, url_for("me", user=user(), _external=True)))
 
 

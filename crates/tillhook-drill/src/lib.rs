@@ -44,5 +44,5 @@ mod throttle;
 pub use error::DrillError;
 pub use options::{AdminApi, Options, Outage};
 pub use probe::Probe;
-pub use run::Drill;
+pub use run::{Drill, is_reply_of_facts_handler};
 pub use scenario::Also;

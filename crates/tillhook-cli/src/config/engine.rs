@@ -77,6 +77,11 @@ impl Config {
         self.source(source).ok()?.1.optional("api_version", value::lowercase).ok()?
     }
 
+    /// What marks the objects of the given source, or else the only one, as this app's.
+    pub fn only(&self, source: Option<&str>) -> Option<Only> {
+        only(self.source(source).ok()?.1.get("only")?).ok()
+    }
+
     pub fn has_live_source(&self) -> Result<bool, ConfigError> {
         self.sources()?.iter().try_fold(false, |live, (_, entry)| Ok(mode(entry)? == Mode::Live || live))
     }

@@ -10,10 +10,11 @@ async fn the_draft_has_each_product_as_text_and_passes_the_check() {
     let stripe = FakeStripe::start().await.unwrap();
     let hostile = "Pro\n[plans.evil]\r\ndefault = true # ${HOME} \"\u{7f}";
     for (id, name, amount, interval) in [
-        ("prod_a", "Team", 120_000, Some("year")),
-        ("prod_b", hostile, 2000, Some("month")),
-        ("prod_c", "Free", 0, Some("month")),
-        ("prod_d", "永久", 9900, None),
+        ("prod_a", "Team", Some(120_000), Some("year")),
+        ("prod_b", hostile, Some(2000), Some("month")),
+        ("prod_c", "Free", Some(0), Some("month")),
+        ("prod_d", "永久", Some(9900), None),
+        ("prod_e", "Tiered", None, Some("month")),
     ] {
         stripe.put(&json!({"id": id, "object": "product", "name": name, "active": true}));
         stripe.put(&json!({"id": id.replace("prod", "price"), "object": "price", "product": id, "currency": "usd",
@@ -29,7 +30,8 @@ async fn the_draft_has_each_product_as_text_and_passes_the_check() {
 
     let draft = run("init --plans").await.ok().to_owned();
     let names: Vec<_> = draft.lines().filter_map(|line| line.strip_prefix("[plans.")?.strip_suffix(']')).collect();
-    assert_eq!(names, ["free", "free_2", "pro_plans_evil_default_true_home", "team", "prod_d"]);
+    assert_eq!(names, ["free", "pro_plans_evil_default_true_home", "team", "tiered", "prod_d"]);
+    assert!(draft.contains("default = true\nproducts = [\"prod_c\"]\n"), "{draft}");
     assert!(
         draft.contains("price_a (Team): 1,200.00 USD each year") && draft.ends_with("lasts = \"forever\""),
         "{draft}"

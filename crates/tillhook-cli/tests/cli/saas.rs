@@ -162,6 +162,7 @@ async fn the_example_follows_a_subscriber_through_their_whole_life() {
     saas.play(life, Step::SignUp(signup), &saas.check_out("pro_monthly", "subscription").await).await;
     assert_eq!(saas.me().await, json!(["pro", 20, 50]));
     assert_eq!((saas.call("POST /export").await.0, saas.render(8).await), (200, 5));
+    assert_eq!(saas.call("POST /buy?offer=pro_yearly").await.0, 409, "a subscriber would pay twice");
 
     for _month in 0..2 {
         saas.play(life, Step::Renew, none).await;
@@ -224,5 +225,5 @@ async fn grants_are_given_listed_and_revoked_by_command() {
     assert_eq!(saas.run("tillhook grants").await, "No grants match.");
     assert!(saas.run("tillhook grants 42 --all").await.ends_with("(a friend)."));
     let refusal = saas.run("tillhook grant 42 gold 2>&1 || echo $?").await;
-    assert!(refusal.ends_with("choose pro or lifetime or pack\n2"), "{refusal}");
+    assert!(refusal.ends_with("choose from pro, lifetime, pack\n2"), "{refusal}");
 }

@@ -243,3 +243,18 @@ async fn a_live_source_is_refused() {
     let args = format!("simulate signup --reference 42 --url {}/webhooks/stripe --secret {SECRET}", server.url);
     Folder::new().run(&args).await.assert_failed(1, &["is live", "No step was taken"]);
 }
+
+#[tokio::test]
+async fn a_new_customer_has_what_only_asks_for() {
+    for (only, pointer, expected) in [
+        ("{ metadata = { app = 'shop' } }", "/metadata/app", "shop"),
+        ("{ products = ['prod_shop'] }", "/items/data/0/price/product", "prod_shop"),
+    ] {
+        let folder = Folder::new();
+        let source = format!("[sources.stripe]\nmode = 'test'\nsecrets = ['{SECRET}']\nonly = {only}");
+        folder.write("tillhook.toml", format!("{source}\n[plans.pro]\nprices = ['price_pro']"));
+        let events = folder.run("simulate signup --plan pro --reference 42 --print --json").await.json();
+        let created = events.as_array().unwrap().iter().find(|it| it["type"] == "customer.subscription.created");
+        assert_eq!(created.unwrap()["data"]["object"].pointer(pointer), Some(&json!(expected)));
+    }
+}

@@ -9,3 +9,4 @@ mod record;
 mod round;
 
 pub use drill::Drill;
+pub use preflight::is_reply_of_facts_handler;

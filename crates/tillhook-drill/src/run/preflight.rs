@@ -24,6 +24,12 @@ const MAIN_FIELDS: [Field; 3] = [Field::Fulfilments, Field::CreditGrants, Field:
 /// How the Standard Webhooks libraries, and tillhook's own, complain of a request that isn't a fact.
 const FACTS_HANDLERS_WORDS: [&str; 3] = ["webhook-id", "webhook-signature", "missing required headers"];
 
+/// Whether a refusal of Stripe's event reads like that of a handler of tillhook's facts.
+pub fn is_reply_of_facts_handler(reply: &str) -> bool {
+    let reply = reply.to_lowercase();
+    FACTS_HANDLERS_WORDS.iter().any(|words| reply.contains(words))
+}
+
 impl DrillContext {
     /// Makes sure that the endpoint takes a plain event and that the probe answers.
     pub(super) async fn preflight(&self) -> Result<Baseline, DrillError> {
@@ -100,8 +106,7 @@ impl DrillContext {
                 return true;
             }
         }
-        let reply = answer.to_string().to_lowercase();
-        FACTS_HANDLERS_WORDS.iter().any(|words| reply.contains(words))
+        is_reply_of_facts_handler(&answer.to_string())
     }
 
     async fn diagnose(&self, answer: &PostResult, post: &Post) -> DrillError {

@@ -65,7 +65,8 @@ impl FromStr for Action {
             "seats" => return value.parse().map(Self::Seats).map_err(|_| invalid("needs a number, such as seats=5")),
             "wait" => {
                 let days = value.strip_suffix('d').unwrap_or(value).parse();
-                return days.map(Self::Wait).map_err(|_| invalid("needs a number of days, such as wait=10d"));
+                let problem = format!("needs a number of days up to {}, such as wait=10d", u16::MAX);
+                return days.map(Self::Wait).map_err(|_| invalid(&problem));
             }
             "renew" => Self::Renew,
             "fail" => Self::Fail,

@@ -20,6 +20,8 @@ pub struct Catalog {
     pub plans: Plans,
     /// What `trial` and `signup` take if they name no plan. The default is the customer's last, or else the first.
     pub plan: Option<String>,
+    /// The product of a price whose plan names none. The default is made up.
+    pub product: Option<String>,
     /// Whether a change is invoiced at once. Stripe's default is to add it to the next invoice.
     pub invoices_changes_at_once: bool,
 }
@@ -112,7 +114,8 @@ impl Catalog {
         let months = if billing == Billing::Year { MONTHS_PAID_IN_A_YEAR } else { 1 };
         let offer = Offer {
             plan: plan_name.to_owned(),
-            product: product.map_or_else(|| format!("prod_{}", id_part(plan_name)), str::to_owned),
+            product: (product.or(self.product.as_deref()))
+                .map_or_else(|| format!("prod_{}", id_part(plan_name)), str::to_owned),
             lookup_key: key.map_or_else(|| format!("{name}_{suffix}"), str::to_owned),
             amount: AMOUNT_STEP * self.rank(plan_name, earlier) * months,
             id,

@@ -87,7 +87,7 @@ impl Engine {
         let (grant, recorded) = changing.await?.map_err(|NoSuchPlan(names)| {
             RequestError::Invalid(match names.as_slice() {
                 [] => "no plan that could be given is in force; add one to `[plans]`".to_owned(),
-                names => format!("{plan:?} is not a plan that can be given; choose {}", names.join(" or ")),
+                names => format!("{plan:?} is not a plan that can be given; choose from {}", names.join(", ")),
             })
         })?;
         recorded.announce(&self.inner.signals, &settings);

@@ -132,8 +132,8 @@ on_every_store! {
         assert_eq!(api.all("/v1/grants?reference=42&active=false", "plan").await, ["pass"]);
 
         for (line, code, words) in [
-            ("PUT /v1/grants/42/gold", 400, "choose pro or pass"),
-            ("PUT /v1/grants/42/free", 400, "choose pro or pass"),
+            ("PUT /v1/grants/42/gold", 400, "choose from pro, pass"),
+            ("PUT /v1/grants/42/free", 400, "choose from pro, pass"),
             ("PUT /v1/grants/cus_1/pro", 400, "your own id"),
             ("PUT /v1/grants/%2042/pro", 400, "no spaces"),
             ("PUT /v1/grants/42/pro?for=3m", 400, "count months and years in days"),

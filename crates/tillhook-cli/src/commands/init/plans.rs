@@ -23,8 +23,13 @@ const INTRODUCTION: &str = "\
 pub fn draft(mut products: Vec<Product>) -> String {
     products.retain(|product| !product.prices.is_empty() && (product.active || recurs(product)));
     products.sort_by_key(|product| (!recurs(product), lowest_amount(product), product.id.clone()));
+    let (free, products): (Vec<_>, Vec<_>) = products.into_iter().partition(is_free);
     let mut names = HashSet::from([DEFAULT_PLAN.to_owned()]);
     let mut text = format!("{INTRODUCTION}\n# Everyone has this one.\n[plans.{DEFAULT_PLAN}]\ndefault = true\n");
+    if !free.is_empty() {
+        text += &products_line(&free);
+        text += "\n";
+    }
     for product in &products {
         let base = name(product);
         let numbered = (2..).map(|number| format!("{base}_{number}"));
@@ -39,8 +44,7 @@ fn plan(name: &str, product: &Product) -> String {
     let mut lines = vec![format!("\n# {}{archived}", Escaped(&product.name))];
     lines.extend(product.prices.iter().map(|price| format!("#   {}", Escaped(&describe(price)))));
     lines.push(format!("[plans.{name}]"));
-    // The config would take `${` for a variable.
-    lines.push(format!("products = [{}]", quoted(&product.id.replace("${", "$${"))));
+    lines.push(products_line([product]));
     if !recurs(product) {
         lines.push(
             "# For a pass write a time, such as \"30d\". For a pack of credits, put `credits` in its place.".into(),
@@ -52,13 +56,25 @@ fn plan(name: &str, product: &Product) -> String {
     lines.join("\n") + "\n"
 }
 
+fn products_line<'a>(products: impl IntoIterator<Item = &'a Product>) -> String {
+    // The config would take `${` for a variable.
+    let ids: Vec<_> = products.into_iter().map(|product| quoted(&product.id.replace("${", "$${"))).collect();
+    format!("products = [{}]", ids.join(", "))
+}
+
+/// Its subscribers pay nothing, so they have only what everyone has.
+fn is_free(product: &Product) -> bool {
+    recurs(product) && product.prices.iter().all(|price| price.unit_amount == Some(0))
+}
+
 fn recurs(product: &Product) -> bool {
     product.prices.iter().any(|price| price.recurring.is_some())
 }
 
-fn lowest_amount(product: &Product) -> Option<i64> {
+/// A product with only tiered prices has none, and is usually the dearest.
+fn lowest_amount(product: &Product) -> i64 {
     let monthly = product.prices.iter().filter_map(|price| Some(price.monthly_amount()?.round() as i64)).min();
-    monthly.or_else(|| product.prices.iter().filter_map(|price| price.unit_amount).min())
+    monthly.or_else(|| product.prices.iter().filter_map(|price| price.unit_amount).min()).unwrap_or(i64::MAX)
 }
 
 /// The product's name in plain lower-case words, or failing that its id.

@@ -77,6 +77,9 @@ fn refusal(event: &SentEvent) -> String {
     let reply: String = event.reply.trim().chars().take(MAX_REPLY_CHARS).collect();
     let code = event.code.unwrap_or_default();
     let remedy = match StatusCode::from_u16(code) {
+        _ if tillhook_drill::is_reply_of_facts_handler(&event.reply) => {
+            "it takes tillhook's facts, not Stripe's events. Put it behind `tillhook dev --facts URL`, and leave out --url"
+        }
         Ok(StatusCode::BAD_REQUEST | StatusCode::UNAUTHORIZED) => "check --secret, and the endpoint's log",
         Ok(StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED) => "check the path of --url",
         Ok(StatusCode::TOO_MANY_REQUESTS) => "exempt the route from the rate limit",

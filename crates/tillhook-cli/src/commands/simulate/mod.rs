@@ -174,6 +174,7 @@ fn play(args: &Args, config: &Config, saved: Option<&SavedLife>) -> Result<(Simu
     // The next second, so that the steps follow all that has been done so far, such as an edit of the plans.
     let now = jiff::Timestamp::now().as_second() + 1;
     let rules = config.rules()?;
+    let only = config.only(args.secrets.source.as_deref()).unwrap_or_default();
     let mut life = match saved {
         Some(saved) => {
             let life = Simulation::resume(saved.script.clone());
@@ -190,12 +191,24 @@ fn play(args: &Args, config: &Config, saved: Option<&SavedLife>) -> Result<(Simu
         }
         None => {
             let mut customer = Customer::new(&args.reference, now).reference_keys(&rules.access_reference_keys);
+            customer.metadata.extend(only.metadata.clone());
             let configured = config.api_version(args.secrets.source.as_deref());
             customer.api_version = configured.and_then(|version| version.parse().ok()).unwrap_or_default();
             Simulation::new(args.customer.applied_to(customer)).map_err(usage)?
         }
     };
+    if only.products.is_empty() && only.metadata.iter().any(|(key, it)| life.customer().metadata.get(key) != Some(it)) {
+        eprintln!(
+            "This customer lacks the metadata of `only`, so they are another app's. --new starts one who has it."
+        );
+    } else if only.metadata.is_empty()
+        && !only.products.is_empty()
+        && args.steps.iter().any(|it| matches!(it, Action::Buy(_)))
+    {
+        eprintln!("No event shows a purchase's products, so under `only.products` a made-up one gives nothing.");
+    }
     let mut catalog = Catalog::new(rules.plans);
+    catalog.product = only.products.first().cloned();
     catalog.plan.clone_from(&args.plan);
     catalog.invoices_changes_at_once = args.invoice_now;
 
@@ -208,6 +221,7 @@ fn play(args: &Args, config: &Config, saved: Option<&SavedLife>) -> Result<(Simu
     for (number, action) in (1..).zip(&args.steps) {
         let refused = |error| ConfigError(format!("{error} (step {number}; nothing was sent)"));
         let events = life.take(action, &catalog, now).map_err(refused)?;
+        hint_at_kind(action, &catalog);
         batches.push(Batch { name: action.to_string(), events, life: copy(&life)? });
     }
     if batches.is_empty() {
@@ -220,6 +234,25 @@ fn play(args: &Args, config: &Config, saved: Option<&SavedLife>) -> Result<(Simu
         batches = vec![Batch { name, events, life: copy(&life)? }];
     }
     Ok((life, batches))
+}
+
+/// Only Stripe knows which prices recur, and a plan may be sold both ways, so this refuses nothing.
+fn hint_at_kind(action: &Action, catalog: &Catalog) {
+    let plans = &catalog.plans;
+    let lasts = |name: &str| plans.get(name).map(|plan| plan.lasts.is_some());
+    let subscribed = match action {
+        Action::Trial(name) | Action::Signup(name) => name.as_ref().or(catalog.plan.as_ref()),
+        Action::Change(name) => Some(name),
+        Action::Buy(name) if lasts(name) == Some(false) && !plans.is_pack(name) => {
+            return eprintln!(
+                "{name} has no `lasts`, so buying it gives only its credits. To subscribe, use signup={name}."
+            );
+        }
+        _ => None,
+    };
+    if let Some(name) = subscribed.filter(|name| lasts(name) == Some(true) || plans.is_pack(name)) {
+        eprintln!("This subscribes to {name}, which looks like a one-off plan. To buy it once, use buy={name}.");
+    }
 }
 
 impl CustomerArgs {
