@@ -46,7 +46,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let past_due = if input.len() & 1 == 0 { PastDue::Keep } else { PastDue::Suspend };
     let rules = Rules { past_due, ..Rules::default() };
     let now = Timestamp::from_second(1_798_884_000).unwrap();
-    let cx = Context { rules: &rules, now, can_read: input.len() & 2 == 0, reread_always: false, quiet: false, retell: false };
+    let cx = Context { rules: &rules, now, first_start: now, can_read: input.len() & 2 == 0, reread_always: false, quiet: false, retell: false };
     let (mut store, mut reads, mut positions) = (Store::default(), Vec::new(), Vec::new());
     for line in input.split(|byte| *byte == b'\n') {
         // A line that is no event answers the last read.

@@ -15,7 +15,9 @@
 //! let observation = read(&Envelope::parse(body)?, body).observation.ok_or("not for the ledger")?;
 //!
 //! let now = "2027-01-02T10:00:01Z".parse()?;
-//! let cx = Context { rules: &rules, now, can_read: false, reread_always: false, quiet: false, retell: false };
+//! let cx = Context {
+//!     rules: &rules, now, first_start: now, can_read: false, reread_always: false, quiet: false, retell: false,
+//! };
 //! let mut ledger = Ledger::new(Scope { source: "stripe".into(), account: None, livemode: false });
 //! let effects = loop {
 //!     match ledger.fold(&observation, &cx) {
@@ -46,6 +48,7 @@ mod kinds;
 mod merge;
 mod objects;
 mod observation;
+mod occurrence;
 mod plans;
 mod position;
 mod reading;

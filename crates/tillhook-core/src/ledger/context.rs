@@ -23,6 +23,8 @@ pub struct Context<'a> {
     pub rules: &'a Rules,
     /// The present time.
     pub now: Timestamp,
+    /// When the source was first served. What happened earlier gives a one-time fact only through its own event.
+    pub first_start: Timestamp,
     /// Whether the source has an API key, so that a [`Read`] can be answered.
     pub can_read: bool,
     /// Whether a subscription's events are mere signals to read it.

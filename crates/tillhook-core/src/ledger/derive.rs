@@ -165,7 +165,7 @@ impl Derive<'_, '_> {
 
     /// Whether the app has had this row's fact of a type without occasions, or has dealt with it by other means.
     pub fn was_dealt_with<F: TypedFact>(&self) -> bool {
-        self.told.facts.get(F::KIND).is_some_and(|outcome| matches!(outcome, Outcome::Recorded | Outcome::History))
+        self.told.was_dealt_with(F::KIND)
     }
 
     /// Leaves a fact without occasions untold, unless a live event shows it.
@@ -202,6 +202,7 @@ impl Derive<'_, '_> {
         let passed_over = match (self.told.facts.get(&name), self.cause.mode) {
             (None, Mode::History) if !is_waiting => Some(Outcome::History),
             (None, Mode::Rebuild | Mode::Background) if !is_waiting => Some(Outcome::Rebuilt),
+            (None, _) if !is_waiting && self.told.was_before_our_time(F::KIND) => Some(Outcome::Rebuilt),
             (None | Some(Outcome::Withheld), _) => None,
             (Some(Outcome::History), Mode::Promoted) | (Some(Outcome::Rebuilt), Mode::Live | Mode::Promoted)
                 if self.is_shown::<F>() =>

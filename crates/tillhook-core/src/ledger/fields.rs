@@ -33,7 +33,7 @@ pub(super) fn wanted(name: &str) -> bool {
             | "interval_count"
             | "invoice" | "invoice_item_details" | "items" | "last_payment_error" | "latest_charge" | "latest_invoice"
             | "line1" | "line2" | "line_items" | "lines" | "lookup_key" | "message" | "metadata" | "mode" | "name"
-            | "next_action" | "next_payment_attempt" | "object" | "parent" | "pause_collection" | "payment"
+            | "next_action" | "next_payment_attempt" | "object" | "paid_at" | "parent" | "pause_collection" | "payment"
             | "payment_intent" | "payment_method" | "payment_status" | "payments" | "pending_update" | "period"
             | "phone" | "plan" | "postal_code" | "previous_attributes" | "price" | "price_details" | "pricing"
             | "product" | "proration" | "proration_details" | "quantity" | "reason" | "receipt_email" | "recurring"
@@ -90,11 +90,17 @@ pub(super) struct Payload<'a> {
     pub moment: Moment<'a>,
     /// The second of an event that says that a payment failed, which the object alone doesn't show.
     pub failed_at: Option<i64>,
-    /// The second of an event that says that a trial will end or that a payment needs the buyer, likewise.
+    /// The second of an event that says that a trial will end, a payment needs the buyer or a dispute has closed.
     pub noticed_at: Option<i64>,
+    /// The second of the event, or of the thin event that asked for the read if that is known.
+    pub sent_at: Option<i64>,
 }
 
 impl Payload<'_> {
+    pub fn changes_status(&self) -> bool {
+        self.previous.get("status").text().is_some()
+    }
+
     /// Applies `parse` to the object as it was before the event, if the event says.
     pub fn before<T>(&self, parse: impl FnOnce(Fields) -> Option<T>) -> Option<T> {
         let Json::Object(_) = self.previous else { return None };

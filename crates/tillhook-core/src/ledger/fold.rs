@@ -60,6 +60,7 @@ impl Fold<'_> {
             rows,
             mode,
             now_ms: context.now.as_millisecond(),
+            first_start: context.first_start.as_second(),
             can_read: context.can_read,
             reread_always: context.reread_always,
             shown: Shown::default(),

@@ -5,6 +5,7 @@ use std::{fmt::Debug, sync::Arc};
 use super::{
     draft::Draft,
     key::{Key, Kind, Missing},
+    occurrence::{Occurrence, Witness},
     position::Position,
     reads::{Mode, Read, Target},
     row::Record,
@@ -50,6 +51,8 @@ pub(super) struct Merge<'a> {
     pub rows: Draft<'a>,
     pub mode: Mode,
     pub now_ms: i64,
+    /// In Unix seconds.
+    pub first_start: i64,
     pub can_read: bool,
     pub reread_always: bool,
     pub shown: Shown,
@@ -84,6 +87,28 @@ impl Merge<'_> {
         if matches!(self.mode, Mode::Live | Mode::Promoted | Mode::Background) {
             self.shown.facts.push((Key::new(kind, id), F::KIND));
         }
+    }
+
+    /// The same, for facts that every later snapshot of the object shows too.
+    pub fn shows_occurrence<R: Record, F: TypedFact>(&mut self, id: &str, seen: Occurrence) -> Result<(), Missing> {
+        let is_evidence = match seen.witness {
+            Witness::OwnEvent => true,
+            Witness::OtherEvent => false,
+            Witness::Read => !seen.is_before(self.first_start),
+        };
+        if is_evidence {
+            self.shows::<F>(R::KIND, id);
+        }
+        self.note_occurrence::<R, F>(id, seen)
+    }
+
+    /// Notes a fact that is about the time before the first start, and whether its own event has come.
+    pub fn note_occurrence<R: Record, F: TypedFact>(&mut self, id: &str, seen: Occurrence) -> Result<(), Missing> {
+        if seen.is_before(self.first_start) && !matches!(self.mode, Mode::History | Mode::Rebuild) {
+            let earlier = &mut self.rows.edit::<R>(id)?.told.earlier;
+            *earlier.entry(F::KIND.to_owned()).or_default() |= seen.witness == Witness::OwnEvent;
+        }
+        Ok(())
     }
 
     /// Says that a read has given all it will, which releases a fact that waits for it.

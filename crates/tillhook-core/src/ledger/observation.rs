@@ -39,7 +39,9 @@ impl Observed for Read {
         if !merge.can_read {
             merge.flags.push("a thin event carries no object: give the source an `api_key` to read it".into());
         }
-        merge.ask(Some(self.clone()));
+        // Without the time, all of an object's events share one read.
+        let sent_at = self.sent_at.filter(|second| *second < merge.first_start);
+        merge.ask(Some(Read { sent_at, ..self.clone() }));
         Ok(())
     }
 }
@@ -105,6 +107,7 @@ impl Observation {
                     moment,
                     failed_at: read.failed_at,
                     noticed_at: read.noticed_at,
+                    sent_at: read.sent_at,
                 },
             );
             let is_setup = read.target == Target::Session && subject.is_none() && object.word("mode") == Some("setup");

@@ -192,7 +192,9 @@ fn read_json(envelope: &Envelope, parsed: &Parsed) -> Reading {
         previous: data.get("previous_attributes"),
         moment: Moment { second: envelope.created, event: Some(&envelope.id), action },
         failed_at: action.ends_with("payment_failed").then_some(envelope.created),
-        noticed_at: matches!(action, "trial_will_end" | "payment_action_required").then_some(envelope.created),
+        noticed_at: matches!(action, "trial_will_end" | "payment_action_required" | "closed")
+            .then_some(envelope.created),
+        sent_at: Some(envelope.created),
     };
     let rank = payload.moment.rank(0, u8::from(action == "deleted"));
     let (subject, position) = if envelope.thin {
@@ -252,7 +254,10 @@ fn signal(target: Target, payload: &Payload) -> Option<Arc<dyn Observed>> {
             .flag("related_object.id", "names nothing to read: have Stripe send this type as a snapshot event");
         return None;
     };
-    Some(Arc::new(Read { failed_at: payload.failed_at, noticed_at: payload.noticed_at, ..read }))
+    let shows_its_past =
+        matches!(target, Target::Invoice | Target::Charge | Target::Refund | Target::Dispute | Target::Warning);
+    let sent_at = shows_its_past.then_some(second);
+    Some(Arc::new(Read { failed_at: payload.failed_at, noticed_at: payload.noticed_at, sent_at, ..read }))
 }
 
 fn terms(object: Fields) -> Vec<String> {

@@ -105,8 +105,11 @@ pub struct Read {
     pub(super) id: String,
     /// The second of a thin event that says that a payment failed, which the object won't show.
     pub(super) failed_at: Option<i64>,
-    /// The second of a thin event that says that a trial or a period will end, or that a payment needs the buyer.
+    /// The second of a thin event that says that a trial or a period will end, a payment needs the buyer, or a
+    /// dispute has closed.
     pub(super) noticed_at: Option<i64>,
+    /// The second of a thin event from before the first start, which says what in the object is news.
+    pub(super) sent_at: Option<i64>,
     pub(super) mode: Mode,
 }
 
@@ -138,7 +141,14 @@ pub struct UnknownRead;
 impl Read {
     pub(super) fn new(target: Target, id: &str) -> Option<Read> {
         let is_safe = is_name(id) && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
-        is_safe.then(|| Read { target, id: id.to_owned(), failed_at: None, noticed_at: None, mode: Mode::Live })
+        is_safe.then(|| Read {
+            target,
+            id: id.to_owned(),
+            failed_at: None,
+            noticed_at: None,
+            sent_at: None,
+            mode: Mode::Live,
+        })
     }
 
     /// A Checkout Session with its line items, unless `id` can't be one's.
@@ -154,6 +164,11 @@ impl Read {
     /// A customer, for the reference in its metadata, unless `id` is unsafe in a path.
     pub fn customer(id: &str) -> Option<Read> {
         Read::new(Target::Customer, id)
+    }
+
+    /// An invoice, unless `id` is unsafe in a path.
+    pub fn invoice(id: &str) -> Option<Read> {
+        Read::new(Target::Invoice, id)
     }
 
     /// A refund, unless `id` is unsafe in a path.
@@ -175,6 +190,12 @@ impl Read {
     #[must_use]
     pub fn in_background(self) -> Read {
         Read { mode: Mode::Background, ..self }
+    }
+
+    /// The same read of an invoice, with the Unix second in which its payment failed, if it did.
+    #[must_use]
+    pub fn with_failure(self, failed_at: Option<i64>) -> Read {
+        Read { failed_at, ..self }
     }
 
     /// The id of the object asked about.
@@ -248,6 +269,9 @@ impl fmt::Display for Read {
         if let Some(second) = self.noticed_at {
             write!(f, ":notice={second}")?;
         }
+        if let Some(second) = self.sent_at {
+            write!(f, ":sent={second}")?;
+        }
         f.write_str(self.mode.suffix())
     }
 }
@@ -259,11 +283,12 @@ impl FromStr for Read {
         let split = |mode: Mode| Some((text.strip_suffix(mode.suffix()).filter(|rest| rest.contains(':'))?, mode));
         let marked = [Mode::History, Mode::Promoted, Mode::Background].into_iter().find_map(split);
         let (text, mode) = marked.unwrap_or((text, Mode::Live));
+        let (text, sent_at) = split_second(text, ":sent=")?;
         let (text, noticed_at) = split_second(text, ":notice=")?;
         let (text, failed_at) = split_second(text, ":failed=")?;
         let (name, id) = text.split_once(':').ok_or(UnknownRead)?;
         let target = Target::ALL.iter().copied().find(|target| target.name() == name).ok_or(UnknownRead)?;
-        Ok(Read { failed_at, noticed_at, mode, ..Read::new(target, id).ok_or(UnknownRead)? })
+        Ok(Read { failed_at, noticed_at, sent_at, mode, ..Read::new(target, id).ok_or(UnknownRead)? })
     }
 }
 

@@ -114,10 +114,22 @@ stored! {
         pub waits as "w": BTreeMap<String, Wait>,
         /// The reads that have given all they will, so that no fact need wait for them.
         pub answered as "a": Vec<String>,
+        /// The types of fact about what happened before the first start, each with whether its own event has come.
+        pub earlier as "e": BTreeMap<String, bool>,
     }
 }
 
 impl Told {
+    /// Whether whatever served the account before the first start has dealt with facts of this type.
+    pub fn was_before_our_time(&self, kind: &str) -> bool {
+        self.earlier.get(kind) == Some(&false)
+    }
+
+    /// Whether the app has had a fact without occasions, or has dealt with it by other means.
+    pub fn was_dealt_with(&self, kind: &str) -> bool {
+        matches!(self.facts.get(kind), Some(Outcome::Recorded | Outcome::History))
+    }
+
     pub fn is_answered(&self, target: Target) -> bool {
         self.answered.iter().any(|name| name == target.name())
     }
@@ -136,7 +148,8 @@ pub(super) enum Outcome {
     /// History made it true. A promoted event that shows it still records it.
     #[serde(rename = "h")]
     History,
-    /// A rebuild or a read in the background found it true. Any live event that shows it still records it.
+    /// A rebuild or a read in the background found it true, or it is from before the first start. A live event that
+    /// shows it still records it.
     #[serde(rename = "b")]
     Rebuilt,
     /// It is owed as soon as its object turns out to be ours.

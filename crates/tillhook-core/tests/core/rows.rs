@@ -80,6 +80,7 @@ fn a_fold_that_misses_a_row_changes_nothing() {
     let cx = Context {
         rules: &world.rules,
         now: world.now,
+        first_start: jiff::Timestamp::UNIX_EPOCH,
         can_read: false,
         reread_always: false,
         quiet: false,

@@ -29,6 +29,7 @@ pub struct World {
     pub scope: Scope,
     pub rules: Rules,
     pub now: Timestamp,
+    pub first_start: Timestamp,
     pub can_read: bool,
     pub reread_always: bool,
     pub quiet: bool,
@@ -52,6 +53,7 @@ impl World {
             scope: Scope { source: "stripe".into(), account: None, livemode: true },
             rules: Rules::default(),
             now: Timestamp::from_second(T).expect("a time"),
+            first_start: Timestamp::UNIX_EPOCH,
             can_read: false,
             reread_always: false,
             quiet: false,
@@ -94,10 +96,10 @@ impl World {
     }
 
     fn transact<S>(&mut self, steps: &[S], act: impl Fn(&mut Ledger, &S, &Context) -> Result<Effects, Missing>) {
-        let World { now, can_read, reread_always, quiet, retell, mut cost, .. } = *self;
+        let World { now, first_start, can_read, reread_always, quiet, retell, mut cost, .. } = *self;
         let mut ledger = Ledger::new(self.scope.clone());
         for step in steps {
-            let cx = Context { rules: &self.rules, now, can_read, reread_always, quiet, retell };
+            let cx = Context { rules: &self.rules, now, first_start, can_read, reread_always, quiet, retell };
             let effects = self.supply(&mut ledger, &mut cost, |ledger| act(ledger, step, &cx));
             for fact in effects.facts {
                 assert!(self.facts.iter().all(|known| known.id != fact.id), "told twice: {fact:?}");

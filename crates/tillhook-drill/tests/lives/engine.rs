@@ -127,6 +127,7 @@ impl<'a> Engine<'a> {
         let cx = Context {
             rules: &self.rules,
             now: Timestamp::from_millisecond(self.now).expect("a time"),
+            first_start: Timestamp::UNIX_EPOCH,
             can_read: self.can_read,
             reread_always: false,
             quiet: false,

@@ -199,6 +199,7 @@ impl<'a> Inbox<'a> {
         let cx = Context {
             rules: &self.rules,
             now,
+            first_start: Timestamp::UNIX_EPOCH,
             can_read: self.can_read,
             reread_always: false,
             quiet: false,

@@ -489,7 +489,8 @@ struct Scratch<'a> {
 impl<'a> Scratch<'a> {
     fn new(reader: &StripeReader, rules: &'a Rules) -> Self {
         let now = reader.clock.now();
-        let context = Context { rules, now, can_read: false, reread_always: false, quiet: true, retell: false };
+        let context =
+            Context { rules, now, first_start: now, can_read: false, reread_always: false, quiet: true, retell: false };
         Scratch { ledger: Ledger::new(reader.scope.clone()), context }
     }
 

@@ -48,13 +48,16 @@ const NEEDS: &[Need] = &[
     need(&["fraud.warned"], &["radar.early_fraud_warning.created"]),
 ];
 
-/// A sentence for each missing event type that costs the app facts which it takes.
-pub(super) fn ruled_out(arrives: impl Fn(&str) -> bool, is_taken: impl Fn(&str) -> bool) -> Vec<String> {
+/// Each missing event type that costs the app facts which it takes, with a sentence that says so.
+pub(super) fn ruled_out(
+    arrives: impl Fn(&str) -> bool,
+    is_taken: impl Fn(&str) -> bool,
+) -> Vec<(&'static str, String)> {
     let unmet = NEEDS.iter().filter(|need| !need.any_of.iter().any(|kind| arrives(kind)));
     let sentences = unmet.filter_map(|Need { facts, when, any_of }| {
         let missed: Vec<_> = facts.iter().copied().filter(|fact| is_taken(fact)).collect();
         let kind = any_of.first().filter(|_| !missed.is_empty())?;
-        Some(format!("Stripe doesn't send {kind}, which rules out {}{when}; enable it", missed.join(", ")))
+        Some((*kind, format!("Stripe doesn't send {kind}, which rules out {}{when}; enable it", missed.join(", "))))
     });
     sentences.collect()
 }

@@ -123,21 +123,24 @@ impl Checker<'_> {
             );
             self.say(Level::Failure, text);
         }
-        let missing: Vec<_> = wanted.types.iter().map(String::as_str).filter(|kind| !arrives(kind)).collect();
+        let ruled_out = facts::ruled_out(arrives, |fact| filters().any(|filter| filter.takes_fact(fact)));
+        let has_own_warning = |kind: &str| ruled_out.iter().any(|(named, _)| *named == kind);
+        let missing = wanted.types.iter().map(String::as_str).filter(|kind| !arrives(kind) && !has_own_warning(kind));
         let has_facts = filters().any(|filter| matches!(filter.takes, Takes::Facts(_) | Takes::Tables));
         let is_named = |kind: &&str| {
             filters().any(|filter| matches!(&filter.takes, Takes::Events(all) if all.iter().any(|one| one == kind)))
         };
-        let (needed, spare): (Vec<_>, Vec<_>) = missing.into_iter().partition(|kind| has_facts || is_named(kind));
+        let (needed, spare): (Vec<_>, Vec<_>) = missing.partition(|kind| has_facts || is_named(kind));
         if !needed.is_empty() {
-            self.say(Level::Warning, format!("Stripe doesn't send {}; enable them", needed.join(", ")));
+            let them = if needed.len() == 1 { "it" } else { "them" };
+            self.say(Level::Warning, format!("Stripe doesn't send {}; enable {them}", needed.join(", ")));
         } else if !spare.is_empty() {
             self.say(
                 Level::Ok,
                 format!("Stripe doesn't send {} of the ledger's types, which no destination needs", spare.len()),
             );
         }
-        for text in facts::ruled_out(arrives, |fact| filters().any(|filter| filter.takes_fact(fact))) {
+        for (_, text) in ruled_out {
             self.say(Level::Warning, text);
         }
     }

@@ -108,7 +108,8 @@ pub(super) async fn fold(
                 return true;
             }
             let KnownSource { can_read, reread_always, is_catching_up: retell, .. } = *source;
-            let context = Context { rules, now: timestamp(now), can_read, reread_always, quiet, retell };
+            let first_start = timestamp(source.first_started_at);
+            let context = Context { rules, now: timestamp(now), first_start, can_read, reread_always, quiet, retell };
             let effects = match input {
                 Input::Observation(observation) => sets.get(set).fold(observation, &context),
                 Input::Shared(reading) => sets.get(set).fold_event(reading, &context),

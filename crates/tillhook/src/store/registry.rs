@@ -31,6 +31,7 @@ pub(crate) const IN_USE: &str = "is_retired = 0 AND (forgotten_until > 0
 pub(crate) struct KnownSource {
     pub name: String,
     pub livemode: bool,
+    pub first_started_at: Millis,
     pub api_version: Option<String>,
     pub can_read: bool,
     pub reread_always: bool,
@@ -41,7 +42,7 @@ pub(crate) struct KnownSource {
     /// Whether the app may have been told states that this database has lost.
     pub is_catching_up: bool,
 }
-from_columns!(KnownSource: name, livemode, api_version, can_read, reread_always, has_erased, is_retired, forgotten_until, is_catching_up);
+from_columns!(KnownSource: name, livemode, first_started_at, api_version, can_read, reread_always, has_erased, is_retired, forgotten_until, is_catching_up);
 
 /// A destination, as apply needs it.
 #[derive(Debug)]
@@ -54,7 +55,8 @@ pub(crate) struct Route {
 
 pub(crate) async fn sources(tx: &Tx) -> Result<Vec<KnownSource>, StoreError> {
     tx.query(
-        "SELECT name, livemode, api_version, can_read, reread_always, has_erased, is_retired, forgotten_until,
+        "SELECT name, livemode, first_started_at, api_version, can_read, reread_always, has_erased, is_retired,
+             forgotten_until,
              (SELECT 1 FROM sync_jobs WHERE source = name AND catch_up_to IS NOT NULL LIMIT 1) IS NOT NULL
          FROM sources",
         &[],

@@ -1,6 +1,7 @@
 //! Import: load an account's subscriptions and purchases of plans into the ledger, a page at a time, with the facts of
 //! their access and no one-time fact.
 
+mod invoices;
 mod orders;
 
 use bytes::Bytes;
@@ -21,7 +22,7 @@ use crate::{
         record::Fence,
         work::NewReply,
     },
-    stripe::{ApiError, Client, Dated, Request},
+    stripe::{ApiError, Client, Dated, ListPage, Request},
 };
 
 const PAGE: usize = 100;
@@ -51,6 +52,7 @@ struct Import {
     cursor: Option<String>,
     has_features: bool,
     lacks_customers: bool,
+    lacks_invoices: bool,
     /// When the oldest subscription that hasn't ended began.
     oldest: Option<i64>,
     subscriptions: u64,
@@ -91,10 +93,11 @@ impl Syncer {
         let scope = Request::default().in_account(account);
         let mut step = ImportStep { client: &client.stripe, scope, source, seen: Vec::new() };
         let plans = self.settings.get().rules.plans.clone();
+        let first_start = lease.first_started_at / 1000;
         match import.stage {
             ImportStage::Features => step.features(&mut import).await?,
-            ImportStage::Subscriptions => step.subscriptions(&mut import).await?,
-            ImportStage::Sessions => step.sessions(&mut import, lease.first_started_at / 1000).await?,
+            ImportStage::Subscriptions => step.subscriptions(&mut import, first_start).await?,
+            ImportStage::Sessions => step.sessions(&mut import, first_start).await?,
             ImportStage::Orders => step.orders(&mut import, &plans).await?,
             ImportStage::Done => {}
         }
@@ -134,28 +137,53 @@ impl ImportStep<'_> {
         Ok(())
     }
 
-    async fn subscriptions(&mut self, import: &mut Import) -> Result<(), ApiError> {
+    /// A page of subscriptions, with their customers and latest invoices as far as the key may read those.
+    async fn subscription_page(&self, import: &mut Import) -> Result<Dated<ListPage>, ApiError> {
         let limit = if import.has_features { PAGE_WITH_ENTITLEMENTS } else { PAGE };
         // Without `status`, Stripe leaves out the canceled, whose customers are known to have no access.
         let bare = self.list("/v1/subscriptions", limit).with("status", "all");
-        let list = if import.lacks_customers { bare.clone() } else { bare.clone().with("expand[]", "data.customer") };
-        let Dated { second, value: page } = match self.client.page(&list, import.cursor.as_deref()).await {
-            Err(error @ ApiError::Forbidden(_)) if !import.lacks_customers => {
-                let page = self.client.page(&bare, import.cursor.as_deref()).await?;
-                import.lacks_customers = true;
-                import.warnings.push(format!("references in customers' metadata are left out, as {error}"));
-                page
+        let Import { mut lacks_customers, mut lacks_invoices, .. } = *import;
+        let mut refusal = String::new();
+        let page = loop {
+            let expansions = [("data.customer", lacks_customers), ("data.latest_invoice", lacks_invoices)];
+            let allowed = expansions.into_iter().filter(|(_, is_lacked)| !is_lacked);
+            let list = allowed.fold(bare.clone(), |list, (path, _)| list.with("expand[]", path));
+            match self.client.page(&list, import.cursor.as_deref()).await {
+                Err(error @ ApiError::Forbidden(_)) if !(lacks_customers && lacks_invoices) => {
+                    refusal = error.to_string();
+                    // It is tried without invoices, then without customers, and then without both.
+                    lacks_customers |= lacks_invoices;
+                    lacks_invoices = !lacks_invoices || import.lacks_invoices;
+                }
+                other => break other?,
             }
-            other => other?,
         };
+        if lacks_customers && !import.lacks_customers {
+            import.warnings.push(format!("references in customers' metadata are left out, as {refusal}"));
+        }
+        if lacks_invoices && !import.lacks_invoices {
+            import.warnings.push(format!("failed payments are left out, as {refusal}"));
+        }
+        import.lacks_customers = lacks_customers;
+        import.lacks_invoices = lacks_invoices;
+        Ok(page)
+    }
+
+    async fn subscriptions(&mut self, import: &mut Import, first_start: i64) -> Result<(), ApiError> {
+        let Dated { second, value: page } = self.subscription_page(import).await?;
         for entry in page.entries {
-            let json = parse(&entry);
+            let mut json = parse(&entry);
             let Some(read) = json["id"].as_str().and_then(Read::subscription) else { continue };
+            if let Some(id) = json["latest_invoice"].get("id").cloned() {
+                // The invoice comes first, so that the app never hears of access that it takes away.
+                let invoice = std::mem::replace(&mut json["latest_invoice"], id);
+                self.latest_invoice(&invoice, json["status"].as_str(), first_start, second).await?;
+            }
             let customer = &json["customer"];
             if let Some(read) = customer["id"].as_str().and_then(Read::customer) {
                 self.see(&read, second, customer.to_string().as_bytes());
             }
-            let whole = self.client.complete(&read, &self.scope, Bytes::from(entry.get().to_owned())).await?;
+            let whole = self.client.complete(&read, &self.scope, Bytes::from(json.to_string())).await?;
             self.see(&read, second, &whole);
             import.subscriptions += 1;
             if !matches!(json["status"].as_str(), Some("canceled" | "incomplete_expired")) {

@@ -14,6 +14,8 @@ use crate::{
 
 /// Anyone can put an id in a success page's URL, so these reads are never queued or retried, and can't crowd out others.
 const MAX_AWAITED: usize = 4;
+/// A session that was made within this many seconds of the first start is taken to have been paid after it.
+const QUICKEST_PURCHASE: i64 = 60;
 
 /// A session's place among those being read.
 struct Awaited(Arc<SourceClient>, String);
@@ -59,10 +61,17 @@ impl Syncer {
             }
         };
         // Whatever served the account before has fulfilled this one, and an old link mustn't buy it again.
-        let first_started_at = self.store.first_started_at(source.to_owned()).await?;
-        let expires_at = tillhook_core::json::parse(&reply.value).and_then(|it| it["expires_at"].as_i64());
-        let quiet = expires_at.is_some_and(|second| second < first_started_at / 1000);
-        let reply = NewReply::answering(source, account, read, reply.second, &reply.value);
+        let first_start = self.store.first_started_at(source.to_owned()).await? / 1000;
+        let json = tillhook_core::json::parse(&reply.value).unwrap_or_default();
+        let is_before = |field: &str, second: i64| json[field].as_i64().is_some_and(|at| at < second);
+        let quiet = is_before("expires_at", first_start);
+        // One that was open at the first start may have been paid on either side of it, which only its webhook tells.
+        let read = if is_before("created", first_start - QUICKEST_PURCHASE) {
+            read.clone().in_background()
+        } else {
+            read.clone()
+        };
+        let reply = NewReply::answering(source, account, &read, reply.second, &reply.value);
         self.fold_replies(vec![NewReply { quiet, ..reply }], Fence::None).await.map(drop)
     }
 }

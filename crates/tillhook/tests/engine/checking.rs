@@ -132,6 +132,8 @@ async fn a_check_names_the_facts_that_an_endpoint_rules_out() {
     stripe.add_webhook_endpoint(URL, &enabled);
 
     assert_has(&faults(&settings, &rig.database).await, "doesn't send invoice.upcoming, which rules out");
+    assert_eq!(faults(&settings, &rig.database).await.concat().matches("invoice.upcoming").count(), 1);
+    assert_has(&faults(&settings, &rig.database).await, "doesn't send invoice.paid; enable it");
     let all = [
         "subscription.action_required; enable it",
         "subscription.renewing; enable it",

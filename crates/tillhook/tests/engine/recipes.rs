@@ -192,6 +192,19 @@ async fn an_upgrade_adds_its_share_of_credits_however_it_is_billed() {
 }
 
 #[tokio::test]
+async fn credits_find_their_user_when_the_session_is_late() {
+    let mut shop = Shop::new(&[FEATURES, CREDITS, MONEY_BACK]).await;
+    let events = shop.life.take(sign_up(pro(), "42")).unwrap().iter().cloned();
+    let (late, rest): (Vec<_>, Vec<_>) = events.partition(|event| event.event_type().starts_with("checkout."));
+    shop.rig.play(&rest).await;
+    shop.live([]).await;
+    assert_eq!(shop.rows("SELECT user_id, credits FROM grants"), json!([[null, 1000]]));
+    shop.rig.play(&late).await;
+    assert_eq!(shop.ask("credits_of('42')"), 1000);
+    assert_eq!(shop.rows("SELECT id, pro FROM users"), json!([["42", 1]]));
+}
+
+#[tokio::test]
 async fn credits_go_back_with_the_money_and_return_with_it() {
     let mut shop = Shop::new(&[CREDITS, MONEY_BACK]).await;
     shop.live([sign_up(pro(), "42"), Step::Renew]).await;
@@ -291,7 +304,7 @@ async fn credits_that_were_spent_and_then_given_back_are_a_debt() {
     let overspend = "db.execute('UPDATE allowances SET spent = CASE WHEN active THEN 100 ELSE 800 END')";
     let end_month = "db.execute('UPDATE allowances SET active = 0')";
     let allowance = "dict(id=n, reference='42', credits=100, active=1, period_end=None, revision=1)";
-    let begin_month = format!("handlers['allowance.changed']({allowance})");
+    let begin_month = format!("handlers['allowance.changed'][0]({allowance})");
     let months = format!("{overspend} and [({end_month}, {begin_month}, balance('42'))[2] for n in 'abc']");
     assert_eq!(shop.ask(&months), json!([-150, -50, 50]));
 }

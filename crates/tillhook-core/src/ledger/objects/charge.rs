@@ -3,7 +3,7 @@
 use super::{
     capture::{Capture, Part},
     payment::{Payment, PaymentIds},
-    refund::SeenRefund,
+    refund::{self, SeenRefund},
 };
 use crate::{
     json::Json,
@@ -11,6 +11,7 @@ use crate::{
         fields::{Fields, Payload},
         key::{Key, Kind, Missing},
         merge::{Merge, Observed},
+        reads::Mode,
         stored::raise,
     },
 };
@@ -23,6 +24,8 @@ pub(in crate::ledger) struct SeenCharge {
     payment: PaymentIds,
     customer: Option<String>,
     running: (i64, i64),
+    /// The second of the event that may have announced a refund.
+    sent_at: Option<i64>,
     invoice: Option<String>,
     capture: Capture,
     /// Before API version 2022-11-15 a charge lists its refunds, and no other event announces them.
@@ -62,6 +65,7 @@ impl SeenCharge {
             payment,
             customer: object.customer(),
             running,
+            sent_at: payload.sent_at.filter(|_| running.1 > 0),
             invoice: object.id("invoice"),
             capture,
             refunds,
@@ -81,6 +85,10 @@ impl Observed for SeenCharge {
             raise(&mut payment.refunds.running, &self.running);
             raise(&mut payment.invoice, &self.invoice);
             payment.capture.absorb(&self.capture);
+            let is_live = matches!(merge.mode, Mode::Live | Mode::Promoted);
+            if let Some(second) = self.sent_at.filter(|second| is_live && *second < merge.first_start) {
+                refund::note_late_total(merge, &id, second)?;
+            }
         }
         self.refunds.iter().try_for_each(|refund| refund.merge(merge))
     }

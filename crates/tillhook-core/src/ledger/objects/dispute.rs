@@ -14,8 +14,9 @@ use crate::{
         hold::Hold,
         key::{Key, Kind, Missing},
         merge::{Merge, Observed},
+        occurrence::Occurrence,
         position::Position,
-        reads::Target,
+        reads::{Mode, Target},
         row::{Listing, Record, Row},
         stored::time,
         timeline::{Sighting, Snapshot, Timeline},
@@ -63,6 +64,9 @@ fn parse_state(object: Fields) -> Option<DisputeState> {
 pub(in crate::ledger) struct SeenDispute {
     id: String,
     payment: PaymentIds,
+    opening: Occurrence,
+    /// Its coming to have the status that it shows.
+    outcome: Occurrence,
     sighting: Sighting<DisputeState>,
 }
 
@@ -74,7 +78,12 @@ impl SeenDispute {
         let is_closed = !state.stands() || state.status == DisputeStatus::Lost;
         let rank = payload.moment.rank(0, is_closed.into());
         let sighting = Sighting::new(rank, state, payload.before(parse_state), payload);
-        Some(SeenDispute { id, payment: PaymentIds::parse(&payload.object), sighting })
+        let created = payload.object.integer("created");
+        let is_new = payload.moment.action == "created";
+        let opening = Occurrence::new(payload, created, is_new);
+        let outcome =
+            Occurrence::new(payload, created, is_new || payload.noticed_at.is_some() || payload.changes_status());
+        Some(SeenDispute { id, payment: PaymentIds::parse(&payload.object), opening, outcome, sighting })
     }
 }
 
@@ -85,11 +94,11 @@ impl Observed for SeenDispute {
 
     fn merge(&self, merge: &mut Merge) -> Result<(), Missing> {
         merge.observe(Target::Dispute, &self.id, |dispute: &mut Dispute| &mut dispute.timeline, &self.sighting)?;
-        merge.shows::<DisputeOpened>(Kind::Dispute, &self.id);
+        merge.shows_occurrence::<Dispute, DisputeOpened>(&self.id, self.opening)?;
         merge.shows::<DisputeChanged>(Kind::Dispute, &self.id);
         merge.shows::<DisputeDueSoon>(Kind::Dispute, &self.id);
         match self.sighting.state.status {
-            DisputeStatus::Lost => merge.shows::<DisputeLost>(Kind::Dispute, &self.id),
+            DisputeStatus::Lost => merge.shows_occurrence::<Dispute, DisputeLost>(&self.id, self.outcome)?,
             DisputeStatus::Won => merge.shows::<DisputeReversed>(Kind::Dispute, &self.id),
             _ => {}
         }
@@ -155,12 +164,20 @@ impl Object for Dispute {
         } else if has_changed {
             cx.record_revision::<DisputeChanged>(dispute.clone());
         }
-        // Its other facts come after the first, and with it if they were true by then.
-        let hold = if is_held { Hold::UNTIL_DECIDED } else { Hold::NONE };
+        // Its other facts come after the first, and with it if they were true by then. Where that was passed over,
+        // they wait for its owner themselves.
+        let hold = match cx.was_dealt_with::<DisputeOpened>() {
+            _ if is_held => Hold::UNTIL_DECIDED,
+            true => Hold::NONE,
+            false => row.record.payment.await_owner(cx)?,
+        };
+        if matches!(cx.mode(), Mode::Live | Mode::Background) {
+            cx.ask_for(hold.clone());
+        }
         if dispute.status == DisputeStatus::Lost
             && let Some(lost) = cx.owed::<DisputeLost>("")
         {
-            cx.record_held(lost, hold, dispute.clone());
+            cx.record_held(lost, hold.clone(), dispute.clone());
         }
         if dispute.status == DisputeStatus::Won
             && cx.was_true::<DisputeLost>()
@@ -172,7 +189,12 @@ impl Object for Dispute {
         if let Some(deadline) = deadline.filter(|deadline| *deadline > cx.now_ms())
             && let Some(due_soon) = cx.owed::<DisputeDueSoon>(&deadline.to_string())
         {
-            cx.record_at(due_soon, if is_held { i64::MAX } else { deadline - DUE_SOON_MS }, dispute);
+            let at = if is_held { i64::MAX } else { deadline - DUE_SOON_MS };
+            if hold.is_none() || cx.now_ms() < at {
+                cx.record_at(due_soon, at, dispute);
+            } else {
+                cx.record_held(due_soon, hold, dispute);
+            }
         }
         Ok(())
     }

@@ -28,6 +28,7 @@ use crate::{
         hold::Hold,
         key::{Key, Kind, Missing, keys},
         merge::{Merge, Observed},
+        occurrence::Occurrence,
         position::Position,
         reads::{Read, Target},
         row::{Listing, Record, Row},
@@ -135,6 +136,8 @@ pub(in crate::ledger) struct SeenInvoice {
     /// The second of the event that says that the buyer must act.
     noticed_at: Option<i64>,
     voided_at: Option<i64>,
+    /// Its being paid.
+    paid: Option<Occurrence>,
     payments: Vec<PaymentIds>,
     bill: Bill,
     sighting: Sighting<InvoiceState>,
@@ -174,6 +177,10 @@ impl SeenInvoice {
         let is_late =
             moment.event.is_none() && payload.failed_at < Some(moment.second.saturating_sub(SAME_WORK_SECONDS));
         let is_unsure = is_late && state.status == Status::Open && state.attempt_count > 1;
+        let paid = (state.status == Status::Paid).then(|| {
+            let is_announced = matches!(moment.action, "paid" | "payment_succeeded") || payload.changes_status();
+            Occurrence::new(payload, object.integer("status_transitions.paid_at"), is_announced)
+        });
         Some(SeenInvoice {
             id,
             customer: object.customer(),
@@ -184,6 +191,7 @@ impl SeenInvoice {
             failed_at: payload.failed_at,
             noticed_at: payload.noticed_at,
             voided_at: voided_at.filter(|_| state.status == Status::Void),
+            paid,
             // Only a payment that went through can be refunded or disputed.
             payments: if state.status == Status::Paid { payments.collect() } else { Vec::new() },
             bill: Bill::parse(*object, rank, lines),
@@ -225,10 +233,10 @@ impl Observed for SeenInvoice {
         for payment in &self.payments {
             payment.note_invoice(merge, &self.id)?;
         }
-        if self.sighting.state.status == Status::Paid {
-            merge.shows::<SubscriptionPaid>(Kind::Invoice, &self.id);
-            merge.shows::<SubscriptionAdjusted>(Kind::Invoice, &self.id);
-            merge.shows::<InvoicePaid>(Kind::Invoice, &self.id);
+        if let Some(paid) = self.paid {
+            merge.shows_occurrence::<Invoice, SubscriptionPaid>(&self.id, paid)?;
+            merge.shows_occurrence::<Invoice, SubscriptionAdjusted>(&self.id, paid)?;
+            merge.shows_occurrence::<Invoice, InvoicePaid>(&self.id, paid)?;
         }
         if is_last_failure {
             merge.shows::<SubscriptionPaymentFailed>(Kind::Invoice, &self.id);
@@ -344,7 +352,7 @@ stored! {
         pub disputed as "d": bool,
         /// Whether it has a dispute that is no mere inquiry. Only credits ask.
         pub is_charged_back as "b": bool,
-        /// Whether it has a Checkout Session.
+        /// Whether it is told as an order, in place of the invoice.
         pub is_order as "o": bool,
     }
 }
@@ -487,7 +495,7 @@ fn follow_customer(id: &str, row: &mut Row<Invoice>, cx: &mut Derive) -> Result<
     Ok(())
 }
 
-/// Has the refunds, disputes and warnings of its payments derived again, if what they take from it has changed.
+/// Has its payments' refunds, disputes, warnings and waiting facts derived again, if what they take from it has changed.
 fn touch_returns(row: &mut Row<Invoice>, cx: &mut Derive) -> Result<(), Missing> {
     if row.derived.payments.is_empty() {
         return Ok(());
@@ -501,7 +509,9 @@ fn touch_returns(row: &mut Row<Invoice>, cx: &mut Derive) -> Result<(), Missing>
         row.derived.owner = owner;
         cx.rows.need(keys(Kind::Order, row.derived.payments.keys().map(Some)))?;
         for id in row.derived.payments.keys() {
-            let dependents: Vec<_> = cx.rows.get::<Payment>(id)?.iter().flat_map(|it| it.record.dependents()).collect();
+            let Some(payment) = cx.rows.get::<Payment>(id)? else { continue };
+            let waiting = (!payment.told.waits.is_empty()).then(|| Key::new(Kind::Order, id));
+            let dependents: Vec<_> = payment.record.dependents().chain(waiting).collect();
             cx.rows.touch(dependents);
         }
     }

@@ -323,9 +323,10 @@ impl Object for Payment {
                 cx.rows.touch(row.record.dependents());
             }
         }
-        show_on_invoice(id, row, cx)?;
+        let is_told_by_invoice = facts::is_told_by_invoice(row, cx)?;
+        show_on_invoice(id, row, is_told_by_invoice, cx)?;
         explain_total(id, row, cx);
-        facts::tell(id, row, cx)?;
+        facts::tell(id, row, is_told_by_invoice, cx)?;
         sale::derive(id, row, cx)?;
         allowance::of_order::derive(id, row, cx)
     }
@@ -353,9 +354,10 @@ fn looks_the_same(a: &Row<Payment>, b: &Row<Payment>) -> bool {
 }
 
 /// Most payments have nothing to show on their invoice, and then its row isn't loaded.
-fn show_on_invoice(id: &str, row: &mut Row<Payment>, cx: &mut Derive) -> Result<(), Missing> {
+fn show_on_invoice(id: &str, row: &mut Row<Payment>, is_told_by_invoice: bool, cx: &mut Derive) -> Result<(), Missing> {
     let payment = &row.record;
-    let is_order = payment.purchase.session.is_some();
+    let is_order =
+        payment.purchase.session.is_some() || (status(row) == Some(OrderStatus::Paid) && !is_told_by_invoice);
     let collected = Collected {
         amount_refunded: payment.refunded().0,
         disputed: payment.is_disputed(),

@@ -15,6 +15,7 @@ use crate::{
         hold::Hold,
         key::{Key, Kind, Missing},
         merge::{Merge, Observed},
+        occurrence::{Occurrence, is_same_work},
         position::Position,
         reads::{Mode, Target},
         row::{Listing, Record, Row},
@@ -52,6 +53,8 @@ pub(in crate::ledger) struct SeenRefund {
     pub customer: Option<String>,
     pub share: Share,
     pub sighting: Sighting<RefundState>,
+    /// Its coming to have that status.
+    pub occurrence: Occurrence,
 }
 
 impl SeenRefund {
@@ -66,19 +69,44 @@ impl SeenRefund {
             undone_at: is_undone.then_some(moment.second),
         };
         let sighting = Sighting::new(moment.rank(is_undone.into(), 0), state, payload.before(parse_state), payload);
-        Some(SeenRefund { id, payment: PaymentIds::parse(object), customer: object.customer(), share, sighting })
+        let is_announced = moment.action == "created" || payload.changes_status();
+        let occurrence = Occurrence::new(payload, object.integer("created"), is_announced);
+        Some(SeenRefund {
+            id,
+            payment: PaymentIds::parse(object),
+            customer: object.customer(),
+            share,
+            sighting,
+            occurrence,
+        })
     }
 
-    fn take_in(&self, merge: &mut Merge) -> Result<(), Missing> {
+    /// Gives its success, if it shows that.
+    fn take_in(&self, merge: &mut Merge) -> Result<Option<Occurrence>, Missing> {
+        let mut occurrence = self.occurrence;
         merge.observe(Target::Refund, &self.id, |refund: &mut Refund| &mut refund.timeline, &self.sighting)?;
         let ids = merge.record::<Refund>(&self.id)?.payment.add(&self.payment);
         if let Some(id) = ids.join(merge)? {
             let payment = merge.record::<Payment>(&id)?;
             payment.refunds.add(&self.id, &self.share);
             raise(&mut payment.customer, &self.customer);
+            if payment.refunds.has_late_total_of(self.share.created) {
+                occurrence = occurrence.announced();
+            }
         }
-        Ok(())
+        Ok((self.sighting.state.status == RefundStatus::Succeeded).then_some(occurrence))
     }
+}
+
+/// Notes a refunded total from before the first start that has come here, so that the app is owed its refund.
+pub(super) fn note_late_total(merge: &mut Merge, payment: &str, second: i64) -> Result<(), Missing> {
+    let refunds = &mut merge.record::<Payment>(payment)?.refunds;
+    refunds.late_totals.insert(second);
+    let shares = refunds.shares.iter().filter(|(_, share)| is_same_work(share.created, second));
+    for (id, created) in shares.map(|(id, share)| (id.clone(), share.created)).collect::<Vec<_>>() {
+        merge.shows_occurrence::<Refund, RefundSucceeded>(&id, Occurrence::announced_at(created))?;
+    }
+    Ok(())
 }
 
 /// All the refunds of a payment. Some may be old, so the list is no evidence that one has just happened.
@@ -99,7 +127,12 @@ impl Observed for SeenRefunds {
     }
 
     fn merge(&self, merge: &mut Merge) -> Result<(), Missing> {
-        self.0.iter().try_for_each(|refund| refund.take_in(merge))
+        for refund in &self.0 {
+            if let Some(success) = refund.take_in(merge)? {
+                merge.note_occurrence::<Refund, RefundSucceeded>(&refund.id, success)?;
+            }
+        }
+        Ok(())
     }
 }
 
@@ -110,11 +143,11 @@ impl Observed for SeenRefund {
 
     fn merge(&self, merge: &mut Merge) -> Result<(), Missing> {
         merge.shows::<RefundChanged>(Kind::Refund, &self.id);
-        match self.sighting.state.status {
-            RefundStatus::Succeeded => merge.shows::<RefundSucceeded>(Kind::Refund, &self.id),
-            _ => merge.shows::<RefundReversed>(Kind::Refund, &self.id),
+        match self.take_in(merge)? {
+            Some(success) => merge.shows_occurrence::<Refund, RefundSucceeded>(&self.id, success)?,
+            None => merge.shows::<RefundReversed>(Kind::Refund, &self.id),
         }
-        self.take_in(merge)
+        Ok(())
     }
 
     fn position(&self) -> Option<Position> {

@@ -20,7 +20,7 @@ const MAX_NOTES: usize = 8;
 const MAX_SIGHTINGS: usize = 8;
 
 /// Stripe dates the steps of one piece of its work within this many seconds.
-pub(super) const SAME_WORK_SECONDS: i64 = 60;
+pub(in crate::ledger) const SAME_WORK_SECONDS: i64 = 60;
 
 /// From the worst to the best.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -12,6 +12,7 @@ use crate::{
         fields::{Fields, Payload},
         key::{Key, Kind, Missing},
         merge::{Merge, Observed},
+        occurrence::Occurrence,
         position::Rank,
         row::{Record, Row},
         stored::raise,
@@ -32,18 +33,21 @@ stored! {
 pub(in crate::ledger) struct SeenWarning {
     id: String,
     payment: PaymentIds,
+    occurrence: Occurrence,
     state: Option<WarningState>,
 }
 
 impl SeenWarning {
-    pub fn parse(Payload { object, moment, .. }: &Payload) -> Option<SeenWarning> {
+    pub fn parse(payload: &Payload) -> Option<SeenWarning> {
+        let Payload { object, moment, .. } = payload;
         let id = object.required("id", Fields::id)?;
         let state = WarningState {
             rank: moment.rank(0, 0),
             fraud_type: object.text("fraud_type"),
             actionable: object.is_true("actionable"),
         };
-        Some(SeenWarning { id, payment: PaymentIds::parse(object), state: Some(state) })
+        let occurrence = Occurrence::new(payload, object.integer("created"), moment.action == "created");
+        Some(SeenWarning { id, payment: PaymentIds::parse(object), occurrence, state: Some(state) })
     }
 }
 
@@ -53,7 +57,7 @@ impl Observed for SeenWarning {
     }
 
     fn merge(&self, merge: &mut Merge) -> Result<(), Missing> {
-        merge.shows::<FraudWarned>(Kind::Warning, &self.id);
+        merge.shows_occurrence::<Warning, FraudWarned>(&self.id, self.occurrence)?;
         let warning = merge.record::<Warning>(&self.id)?;
         raise(&mut warning.state, &self.state);
         if let Some(payment) = warning.payment.add(&self.payment).join(merge)? {

@@ -177,6 +177,7 @@ fn shown_by(snapshot: &dyn Observed, absent: &Loaded, only: &Only) -> Result<Vec
         rows: Draft::new(absent, None),
         mode: Mode::Rebuild,
         now_ms: 0,
+        first_start: 0,
         can_read: false,
         reread_always: false,
         shown: Shown::default(),

@@ -277,6 +277,19 @@ async fn reread_always_believes_stripe_and_not_the_event() {
 }
 
 #[tokio::test]
+async fn a_session_that_was_open_at_the_first_start_is_told_only_by_its_webhook() {
+    let keyed = Keyed::new(Backend::Sqlite).await;
+    let story = keyed.story();
+    let paid = story.sample(PAID).unwrap().set("data.object.created", keyed.now() - 60 * MINUTE);
+    keyed.stripe.record(&paid);
+    assert!(keyed.engine.wait_for_order(OWN, &story.session, seconds(30)).await.unwrap().is_some());
+    keyed.wait(5 * MINUTE).await;
+    assert_eq!(keyed.told("order.paid").len(), 0);
+    keyed.deliver(&paid).await;
+    assert_eq!(keyed.told("order.paid").len(), 1);
+}
+
+#[tokio::test]
 async fn an_old_success_link_buys_nothing_and_a_made_up_one_leaves_no_work() {
     let keyed = Keyed::new(Backend::Sqlite).await;
     let old = keyed.story().at(keyed.now() - 3 * DAY);

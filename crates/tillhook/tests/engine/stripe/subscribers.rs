@@ -1,18 +1,18 @@
 //! Subscribers who were there before tillhook, and the reads that say whose money a fact is about.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use tillhook::{
-    AlertKind, Clock, Settings, Takes,
+    AlertKind, Clock, PastDue, Settings, Takes,
     internal::Internals,
     operate::{Pass, ReplayFilter},
     sync::SyncOptions,
 };
 use tillhook_drill::{
     fake::FakeStripe,
-    model::{Life, Setup, Signup, SignupFlow, Step},
+    model::{Life, PaymentMethod, Setup, Signup, SignupFlow, Step},
     sample::{ApiVersion, Sample, Story},
 };
 
@@ -220,6 +220,47 @@ on_every_store! {
             let whose = told(&keyed, "dispute.opened", &["reference", "customer", "invoice", "subscription"]);
             assert_eq!(whose, json!([["42", paid.customer, paid.id, paid.subscription]]), "{shape:?}");
             assert_eq!(one_time_facts(&keyed), ["dispute.opened"], "{shape:?}: the payment is history");
+        }
+    }
+
+    async fn a_second_refund_does_not_tell_one_from_before_the_first_start(backend) {
+        for shape in Shape::ALL {
+            let mut life = shape.life();
+            let refund = |amount| Step::Refund { payment: None, amount: Some(amount) };
+            for step in [sign_up(SignupFlow::Checkout), Step::Wait(DAY), refund(500), Step::Wait(DAY)] {
+                life.take(step).unwrap();
+            }
+            let keyed = start_now(backend, &life).await;
+            step(&keyed, &mut life, shape, refund(300), |_| true).await;
+            keyed.wait(11).await;
+            assert_eq!(told(&keyed, "refund.succeeded", &["amount", "reference"]), json!([[300, "42"]]), "{shape:?}");
+            assert_eq!(one_time_facts(&keyed), ["refund.succeeded"], "{shape:?}");
+        }
+    }
+
+    async fn an_import_sees_the_payments_that_have_failed(backend) {
+        let card = || sign_up(SignupFlow::Api);
+        let debit = || Step::UsePaymentMethod(PaymentMethod::FailingDebit);
+        for (steps, status, is_active) in [
+            (vec![debit(), card(), Step::Wait(9 * DAY)], "inactive", false),
+            (vec![card(), debit(), Step::Renew, Step::Wait(6 * DAY)], "past_due", true),
+            (vec![card(), Step::Fail, Step::Wait(DAY)], "past_due", true),
+            (vec![card(), Step::Fail, Step::Wait(8 * DAY)], "past_due", false),
+        ] {
+            let mut life = Shape::Newest.life();
+            steps.iter().for_each(|step| _ = life.take(step.clone()).unwrap());
+            let stripe = FakeStripe::start().await.unwrap();
+            stripe.set_now(life.now());
+            life.fill(&stripe);
+            let rig = Rig::for_life(backend, &life, |settings| {
+                give_key(settings, &stripe);
+                settings.rules.past_due = PastDue::For(Duration::from_hours(7 * 24));
+            });
+            let keyed = Keyed { rig: rig.await, stripe };
+            keyed.settle().await;
+            keyed.wait(5 * MINUTE).await;
+            assert_eq!(told(&keyed, "user.changed", &["status", "active"]), json!([[status, is_active]]), "{steps:?}");
+            assert!(one_time_facts(&keyed).is_empty(), "{steps:?}");
         }
     }
 

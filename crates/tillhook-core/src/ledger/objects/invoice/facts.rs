@@ -102,7 +102,7 @@ fn tell_paid(id: &str, row: &Row<Invoice>, subscription: &str, note: &Note, cx: 
     }
 }
 
-/// The invoice of a Checkout Session is told as its order.
+/// An invoice that an order made or paid is told as that order.
 fn tell_paid_alone(id: &str, row: &Row<Invoice>, cx: &mut Derive) -> Result<(), Missing> {
     if row.record.is_ordered || row.derived.payments.values().any(|payment| payment.is_order) {
         return Ok(());

@@ -1,8 +1,8 @@
 //! How much of a payment has been refunded.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use crate::ledger::stored::raise;
+use crate::ledger::{occurrence::is_same_work, stored::raise};
 
 /// A total may hold a refund that is dated this much later: a read is dated early by up to a slow round trip.
 const TOTAL_OVERLAP_SECONDS: i64 = 30;
@@ -23,12 +23,19 @@ stored! {
         pub shares as "s": BTreeMap<String, Share>,
         /// The second of the charge's newest running total, and that total.
         pub running as "t": (i64, i64),
+        /// The seconds of the totals from before the first start that Stripe has sent here after all.
+        pub late_totals as "l": BTreeSet<i64>,
     }
 }
 
 impl Refunds {
     pub fn ids(&self) -> impl Iterator<Item = &String> + Clone {
         self.shares.keys()
+    }
+
+    /// Whether one of the late totals is the news of a refund that was made at `created`.
+    pub fn has_late_total_of(&self, created: i64) -> bool {
+        self.late_totals.iter().any(|second| is_same_work(created, *second))
     }
 
     pub fn add(&mut self, id: &str, seen: &Share) {
@@ -40,6 +47,7 @@ impl Refunds {
 
     pub fn absorb(&mut self, other: &Refunds) {
         raise(&mut self.running, &other.running);
+        self.late_totals.extend(&other.late_totals);
         other.shares.iter().for_each(|(id, share)| self.add(id, share));
     }
 
