@@ -39,6 +39,8 @@ use serde::{Deserialize, Serialize};
 use tillhook_core::ledger::Plans;
 use tokio::runtime::Handle;
 
+#[cfg(feature = "admin")]
+pub(crate) use self::rules::missed_renewal;
 use self::{
     billing::Billing, columns::Layout, compare::Comparison, export::Export, progress::Progress, report::Findings,
     stripe::StripeReader, words::Words,

@@ -21,15 +21,22 @@ pub(super) fn check(person: &Person, plans: &Plans, now: Timestamp, findings: &m
             let billing = format!("{}; {returned}", subscription.describe());
             findings.add(subscription.finding(AuditKind::RefundedButActive, billing));
         }
-        let should_move_on = matches!(subscription.status, SubscriptionStatus::Active | SubscriptionStatus::Trialing);
-        if let Some(end) =
-            subscription.period_end.filter(|end| should_move_on && now.duration_since(*end) > RENEWAL_SLACK)
-        {
+        if let Some(end) = missed_renewal(&subscription.status, subscription.period_end, now) {
             let billing =
                 format!("{}, and nothing since its period ended on {}", subscription.status.as_str(), day(end));
             findings.add(subscription.finding(AuditKind::RenewalMissing, billing));
         }
     }
+}
+
+/// The end of a subscription's period, if news of what came next should have arrived by now.
+pub(crate) fn missed_renewal(
+    status: &SubscriptionStatus,
+    period_end: Option<Timestamp>,
+    now: Timestamp,
+) -> Option<Timestamp> {
+    let should_move_on = matches!(status, SubscriptionStatus::Active | SubscriptionStatus::Trialing);
+    period_end.filter(|end| should_move_on && now.duration_since(*end) > RENEWAL_SLACK)
 }
 
 fn subscribed_twice(person: &Person, plans: &Plans) -> Option<AuditFinding> {

@@ -16,14 +16,13 @@ use crate::{
         context::PageContext,
         show::{Finding, Tone, money, term, with_code, words},
     },
+    audit::missed_renewal,
     engine::dashboard::Tracked,
     query::{Access, Invoice, LedgerObject, Order, Subject, Subscription},
 };
 
 /// The events of one purchase normally arrive within this time of each other.
 const ARRIVAL: SignedDuration = SignedDuration::from_mins(1);
-/// The audit's: an event that is this late has failed several tries.
-const RENEWAL_SLACK: SignedDuration = SignedDuration::from_hours(6);
 pub const IN_DOUBT: &str =
     "The events leave its state in doubt, and the likeliest one is shown. With an API key, Stripe is asked.";
 
@@ -262,8 +261,7 @@ pub fn of_subscription(purchase: &Purchase, it: &Subscribed, ctx: &PageContext) 
 }
 
 fn renewal_missing(subscription: &Subscription, now: Timestamp) -> Option<Finding> {
-    let should_move_on = matches!(subscription.status, SubscriptionStatus::Active | SubscriptionStatus::Trialing);
-    let end = subscription.period_end.filter(|end| should_move_on && now.duration_since(*end) > RENEWAL_SLACK)?;
+    let end = missed_renewal(&subscription.status, subscription.period_end, now)?;
     let text = format!(
         "Its period ended on {}, and no renewal or end has reached tillhook. Fetch the missed events, or after 30 days \
          run `tillhook import`.",
