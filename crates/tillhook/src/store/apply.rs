@@ -28,8 +28,10 @@ use crate::{AlertKind, clock::Millis, query::FlagCode};
 const BATCH: usize = 256;
 /// A batch that follows a full one is larger, since each index page is then written for more events.
 const BACKLOG_BATCH: usize = 1024;
-/// How many timers share a batch with its events, however many are due.
-const TIMER_BATCH: usize = 256;
+/// A batch has as many timers as events, within these bounds. A new month costs as much as several events, so a crowd of
+/// them must come in small batches, while a flood's own timers must keep up with it.
+const LEAST_TIMERS: usize = 32;
+const MOST_TIMERS: usize = 256;
 /// A packed body above this size is large. Nearly all are under 2 KB.
 pub(super) const SMALL_BODY_BYTES: usize = 8 << 10;
 /// Bounds a batch's memory.
@@ -111,7 +113,7 @@ impl Store {
             // A timer gives some event time to arrive, so it doesn't overtake one that arrived in time.
             let horizon = arrived_at.unwrap_or(now);
             if earliest <= horizon {
-                backlog.timers = due_timers(&tx, horizon).await?;
+                backlog.timers = due_timers(&tx, horizon, backlog.events.len().clamp(LEAST_TIMERS, MOST_TIMERS)).await?;
             }
             Ok(Backlog { next_timer_in: Some(earliest - now), ..backlog })
         })
@@ -121,7 +123,7 @@ impl Store {
 
 /// A batch of the timers that are due by a time. If there are more, half are the latest: a fact that waits a few
 /// seconds must not also wait for a million months that began at midnight.
-async fn due_timers(tx: &Tx, by: Millis) -> Result<Vec<RowName>, StoreError> {
+async fn due_timers(tx: &Tx, by: Millis, batch: usize) -> Result<Vec<RowName>, StoreError> {
     let due = |order: &str| {
         format!(
             "SELECT source, nullif(account, ''), kind, id, seq FROM ledger
@@ -129,11 +131,11 @@ async fn due_timers(tx: &Tx, by: Millis) -> Result<Vec<RowName>, StoreError> {
             *KNOWN_KIND
         )
     };
-    let mut timers: Vec<RowName> = tx.query(&due("ASC"), &params![by, TIMER_BATCH]).await?;
-    if timers.len() == TIMER_BATCH {
-        timers.truncate(TIMER_BATCH / 2);
+    let mut timers: Vec<RowName> = tx.query(&due("ASC"), &params![by, batch]).await?;
+    if timers.len() == batch {
+        timers.truncate(batch / 2);
         let taken: HashSet<_> = timers.iter().map(|timer| timer.seq).collect();
-        let latest: Vec<RowName> = tx.query(&due("DESC"), &params![by, TIMER_BATCH / 2]).await?;
+        let latest: Vec<RowName> = tx.query(&due("DESC"), &params![by, batch / 2]).await?;
         timers.extend(latest.into_iter().rev().filter(|timer| !taken.contains(&timer.seq)));
     }
     Ok(timers)

@@ -211,7 +211,7 @@ on_every_store! {
         rig.engine.apply_once().await.unwrap();
         assert_eq!(count(&rig, "order.paid").await, 2);
         let fired = (count(&rig, "allowance.changed").await - CROWD) / 2;
-        assert!((1..=256).contains(&fired), "{fired} timers fired in one step");
+        assert!((1..=32).contains(&fired), "{fired} timers fired in one step");
 
         rig.settle().await;
         assert_eq!(count(&rig, "allowance.changed").await, 3 * CROWD);
