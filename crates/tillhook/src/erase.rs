@@ -68,6 +68,10 @@ pub struct Erasure {
     /// Up to 100 ids of what holds their e-mail address and is left alone: other customers and their events, and
     /// records that have it in passing.
     pub left: Vec<String>,
+    /// The destinations that keep tables of this source. Their rows follow with their next write, which a pause or an
+    /// outage holds up.
+    #[serde(default)]
+    pub tables: Vec<String>,
     /// Whether old copies may stay in the database's free space or log until those are overwritten. That is so with
     /// PostgreSQL, and with SQLite during a backup.
     pub may_linger: bool,
@@ -93,7 +97,7 @@ impl Eraser {
             search = self.search_on(search.rewind()).await?;
         }
 
-        let mut erasure = summary(&search);
+        let mut erasure = Erasure { tables: self.store.tables_of(source.to_owned()).await?, ..summary(&search) };
         for keys in search.messages.chunks(BATCH) {
             erasure.unfinished_deliveries += self.store.count_unfinished(keys.to_vec()).await?;
         }

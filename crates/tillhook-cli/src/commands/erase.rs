@@ -44,8 +44,9 @@ pub async fn run(args: Args, file: Option<&Path>) -> anyhow::Result<ExitCode> {
 }
 
 fn report(erasure: &Erasure, dry_run: bool) -> String {
-    let Erasure { customers, events, facts, replies, ledger_rows, unfinished_deliveries, left, may_linger, .. } =
-        erasure;
+    let Erasure {
+        customers, events, facts, replies, ledger_rows, unfinished_deliveries, left, tables, may_linger, ..
+    } = erasure;
     let whose =
         if customers.is_empty() { "this person".to_owned() } else { Escaped(&customers.join(", ")).to_string() };
     let mut lines = vec![format!(
@@ -69,6 +70,13 @@ fn report(erasure: &Erasure, dry_run: bool) -> String {
             "Left alone, though they hold the e-mail address: {}. Those are other customers, who can be erased by id, \
              or records that have it in passing.",
             Escaped(&left.join(", "))
+        ));
+    }
+    if !tables.is_empty() {
+        lines.push(format!(
+            "The tables of {} keep it until they are next written, which a pause or an outage holds up. \
+             `tillhook status` shows what waits.",
+            tables.join(", ")
         ));
     }
     if *may_linger {

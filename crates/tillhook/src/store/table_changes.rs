@@ -180,6 +180,16 @@ pub(super) async fn begin_fill(tx: &Tx, destination: &str) -> Result<bool, Store
 }
 
 impl Store {
+    /// The destinations that keep tables of a source.
+    pub(crate) async fn tables_of(&self, source: String) -> Result<Vec<String>, StoreError> {
+        self.transact(Access::Read, async move |tx| {
+            let mut routes = registry::routes(&tx).await?;
+            routes.retain(|route| route.table_filters().any(|filter| filter.covers_source(&source)));
+            Ok(routes.into_iter().map(|route| route.destination).collect())
+        })
+        .await
+    }
+
     /// Has every row of a destination's tables checked and written again. Tells whether it keeps tables.
     pub(crate) async fn refill(&self, destination: String) -> Result<bool, StoreError> {
         self.transact(Access::Write, async move |tx| {

@@ -122,6 +122,22 @@ on_every_store! {
         assert_eq!(app.assert_equal(&rig).await["users"].len(), 3);
     }
 
+    async fn a_row_that_the_app_has_locked_holds_no_other_up(backend) {
+        let (rig, app) = with_tables(backend).await;
+        let story = Story::fresh();
+        rig.deliver(&subscription(&story, "created", "locked")).await;
+        let holder = app.database.client().await;
+        holder.batch_execute("BEGIN; SELECT FROM billing.users FOR UPDATE").await.unwrap();
+        rig.send(&subscription(&story, "deleted", "locked")).await;
+        rig.deliver(&signup("new")).await;
+        assert_eq!(app.texts("SELECT reference FROM billing.users WHERE active ORDER BY 1").await, ["locked", "new"]);
+        assert!(status(&rig).await.tables.unwrap().refusal.unwrap().contains("lock"));
+
+        holder.batch_execute("COMMIT").await.unwrap();
+        rig.pass(seconds(60)).await;
+        assert_eq!(app.assert_equal(&rig).await["users"]["locked"]["active"], false);
+    }
+
     async fn a_damaged_ledger_row_holds_no_other_up(backend) {
         let (rig, app) = with_tables(backend).await;
         rig.deliver(&signup("damaged")).await;

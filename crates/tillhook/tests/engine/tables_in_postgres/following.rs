@@ -157,7 +157,8 @@ on_every_store! {
         };
         assert!(shows(&erased).await >= 2 && shows(&pruned).await >= 2);
 
-        rig.engine.erase(&EraseRequest { customer: erased.story.customer.clone(), ..Default::default() }).await.unwrap();
+        let request = EraseRequest { customer: erased.story.customer.clone(), ..Default::default() };
+        assert_eq!(rig.engine.erase(&request).await.unwrap().tables, ["db"]);
         rig.settle().await;
         assert_eq!(shows(&erased).await, 0);
         assert!(shows(&pruned).await >= 2);

@@ -254,8 +254,9 @@ impl AppTables {
             loop {
                 let session = self.begin().await?;
                 session.script(format!(
-                    "SET CONSTRAINTS ALL IMMEDIATE; {}",
-                    statements::guard(&self.schema, after, revision)
+                    "SET CONSTRAINTS ALL IMMEDIATE; {}; {}",
+                    statements::guard(&self.schema, after, revision),
+                    statements::lock(&self.schema, &parts)
                 ));
                 let error = match self.send(&session, &parts, revision, grouping).await? {
                     Ok(refused) => return Ok(session.commit().await.map(|()| Written::Except(refused))?),

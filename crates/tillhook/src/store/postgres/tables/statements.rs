@@ -14,8 +14,10 @@ const MAX_ARRAY_BYTES: usize = 4 << 20;
 /// The settings that carry rows into a block of code, and its refusals out.
 pub(super) const ROWS: &str = "tillhook.rows";
 pub(super) const REFUSALS: &str = "tillhook.refusals";
-/// The classes of errors that one row can cause: bad values, constraints, limits, and what a trigger raises.
-pub(super) const ROW_ERROR_CLASSES: [&str; 4] = ["22", "23", "54", "P0"];
+/// The classes of errors that one row can cause: bad values, constraints, limits, a lock, and what a trigger raises.
+pub(super) const ROW_ERROR_CLASSES: [&str; 5] = ["22", "23", "54", "55", "P0"];
+/// A row that the app keeps locked for longer is left for a later batch.
+const ROW_LOCK_TIMEOUT: &str = "100ms";
 /// The code of the guard's error, in a class that PostgreSQL doesn't use.
 pub(super) const TOO_LATE: &str = "TH001";
 
@@ -76,6 +78,12 @@ pub(super) fn guard(schema: &Schema, after: i64, revision: i64) -> String {
              IF NOT FOUND THEN RAISE SQLSTATE '{TOO_LATE}' USING MESSAGE = 'a later batch came first'; END IF;
          END $$"
     )
+}
+
+/// Waits for the batch's tables, and from then on only briefly for any row.
+pub(super) fn lock(schema: &Schema, parts: &[Part]) -> String {
+    let locks = parts.iter().map(|part| format!("LOCK {schema}.{} IN ROW EXCLUSIVE MODE", part.table.name));
+    locks.chain([format!("SET LOCAL lock_timeout = '{ROW_LOCK_TIMEOUT}'")]).collect::<Vec<_>>().join("; ")
 }
 
 impl Part<'_> {
