@@ -18,7 +18,7 @@ const TOP_LINES: usize = 8;
 /// No cell is longer, so a mistake can't draw the rest of the file into memory.
 pub(super) const MAX_CELL_BYTES: usize = 16 << 20;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Dialect {
     /// CSV, with this separator.
     Separated(u8),
@@ -28,8 +28,8 @@ pub(super) enum Dialect {
         /// Whether each row ends in a bar, however many lines it takes.
         is_framed: bool,
     },
-    /// A table that is drawn with spaces alone.
-    Spaced,
+    /// A table that is drawn with spaces alone. Each column but the first begins after this many characters.
+    Spaced(Vec<usize>),
 }
 
 impl Dialect {
@@ -46,7 +46,7 @@ impl Dialect {
                     return Ok(Dialect::Drawn { bar: '|', is_framed: line.starts_with('+') });
                 }
                 if line.contains(' ') {
-                    return Ok(Dialect::Spaced);
+                    return Ok(Dialect::Spaced(line.match_indices(" -").map(|(at, _)| at + 1).collect()));
                 }
             }
         }
@@ -56,6 +56,18 @@ impl Dialect {
         let separator = regular.min_by_key(|(row, _)| *row).map(|(_, separator)| separator).or_else(sniffed);
         Ok(Dialect::Separated(separator.filter(|it| SEPARATORS.contains(it)).unwrap_or(b',')))
     }
+}
+
+/// The cells of a line in a table of spaces. Wide gaps part them whatever a letter's width, but only its place shows
+/// that a cell is empty.
+pub(super) fn spaced_cells<'a>(line: &'a str, starts: &[usize]) -> Vec<&'a str> {
+    let cells: Vec<_> = line.split("  ").filter(|cell| !cell.trim().is_empty()).collect();
+    if cells.len() == starts.len() + 1 {
+        return cells;
+    }
+    let cuts = starts.iter().map(|start| line.char_indices().nth(*start).map_or(line.len(), |(at, _)| at));
+    let cuts: Vec<_> = [0].into_iter().chain(cuts).chain([line.len()]).collect();
+    cuts.windows(2).map(|cut| &line[cut[0]..cut[1]]).collect()
 }
 
 /// Where the rows begin, if `separator` cuts most of the top ones into the same number of cells.

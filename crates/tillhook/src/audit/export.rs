@@ -8,7 +8,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use super::{
     AuditError, ExportFile,
-    dialect::{Dialect, MAX_CELL_BYTES, QuoteCheck},
+    dialect::{Dialect, MAX_CELL_BYTES, QuoteCheck, spaced_cells},
 };
 
 /// Enough text to tell its encoding and its separator.
@@ -99,8 +99,8 @@ impl Export {
                 take(row)
             }
         };
-        match self.dialect {
-            Dialect::Separated(separator) => read_csv(text, separator, hand_over),
+        match &self.dialect {
+            Dialect::Separated(separator) => read_csv(text, *separator, hand_over),
             drawn => read_drawn(text, drawn, hand_over),
         }
     }
@@ -124,7 +124,7 @@ fn read_csv(
 
 fn read_drawn(
     text: impl Read,
-    dialect: Dialect,
+    dialect: &Dialect,
     mut take: impl FnMut(Row) -> Result<bool, AuditError>,
 ) -> Result<(), AuditError> {
     let mut lines = BufReader::new(text).lines().zip(1..);
@@ -132,7 +132,7 @@ fn read_drawn(
     while let Some((text, line)) = lines.next() {
         let mut text = text.map_err(unreadable)?;
         record.clear();
-        if let Dialect::Drawn { bar, is_framed } = dialect {
+        if let Dialect::Drawn { bar, is_framed } = *dialect {
             // mysql leaves a cell's line breaks as they are.
             while is_framed
                 && text.starts_with(bar)
@@ -144,8 +144,10 @@ fn read_drawn(
                 text.push_str(&more.map_err(unreadable)?);
             }
             record.extend(text.split(bar));
-        } else if !is_count(text.trim()) {
-            record.extend(text.split_whitespace());
+        } else if let Dialect::Spaced(starts) = dialect
+            && !is_count(text.trim())
+        {
+            record.extend(spaced_cells(&text, starts));
         }
         if !take(Row { record: &record, line })? {
             break;

@@ -191,6 +191,7 @@ async fn an_export_is_read_as_people_save_it() {
             format!("│ {id} │ {has} │")
         }) + "└──┴──┘\n",
         table("id  active\n--  ------\n", |id, has| format!("{id}  {has}")) + "(7 rows)\n",
+        table("id    name  bio  active\n----  ----  ---  ------\n", |id, has| format!("{id:6}A B        {has}")),
         table("id,bio,active\n", |id, has| format!("{id},\"a,\"\"b\"\"\nc\",{has}")),
         USERS.replace("yes", "checked").replace(",no", ",[NULL]").replace("dan", "id,active\ndan"),
     ];
