@@ -23,20 +23,30 @@ def keep(db: Connection, allowance: tillhook.Allowance) -> None:
            revision = :revision WHERE revision < :revision""",
         allowance,
     )
+    charge(db, allowance["reference"], 0)
+
+
+def remainders(db: Connection, user: str | None) -> list[tuple[str, int]]:
+    sql = """SELECT id, credits - spent FROM allowances WHERE user = ? AND (active OR spent > credits)
+             ORDER BY spent <= credits, ends NULLS LAST"""
+    return db.execute(sql, [user]).fetchall()
 
 
 def balance(db: Connection, user: str) -> int:
-    sql = "SELECT total(credits - spent) FROM allowances WHERE user = ? AND active"
-    return max(0, int(db.execute(sql, [user]).fetchone()[0]))
+    return max(0, sum(left for _, left in remainders(db, user)))
+
+
+def charge(db: Connection, user: str | None, cost: int) -> None:
+    rows = remainders(db, user)
+    for row in rows:  # Debts come first and add to the cost. The last row takes whatever is left of it.
+        taken = cost if row is rows[-1] else min(cost, row[1])
+        db.execute("UPDATE allowances SET spent = spent + ? WHERE id = ?", [taken, row[0]])
+        cost -= taken
 
 
 def spend(db: Connection, user: str, cost: int) -> bool:
     db.execute("BEGIN IMMEDIATE")  # Two requests must not spend the same credits.
     if balance(db, user) < cost:
         return False
-    sql = """SELECT id, credits - spent FROM allowances WHERE user = ? AND active AND spent < credits
-             ORDER BY ends NULLS LAST"""
-    for allowance, left in db.execute(sql, [user]).fetchall():
-        db.execute("UPDATE allowances SET spent = spent + ? WHERE id = ?", [min(cost, left), allowance])
-        cost -= min(cost, left)
+    charge(db, user, cost)
     return True

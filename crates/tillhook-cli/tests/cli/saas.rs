@@ -193,6 +193,18 @@ async fn the_example_follows_a_subscriber_through_their_whole_life() {
     assert_eq!(saas.server.get("/v1/status").await["alerts"], json!([]));
 }
 
+#[tokio::test]
+async fn credits_that_were_spent_and_refunded_come_off_the_next_month() {
+    let saas = Saas::start().await;
+    saas.run("tillhook simulate signup=pro --reference 42").await;
+    saas.settle().await;
+    assert_eq!(saas.render(3).await, 3);
+    for (steps, credits) in [("refund", 0), ("renew", 970), ("renew", 1000)] {
+        saas.run(&format!("tillhook simulate {steps} --reference 42")).await;
+        assert_eq!(saas.me().await, json!(["pro", 20, credits]), "{steps}");
+    }
+}
+
 #[test]
 fn the_guide_has_the_examples_code() {
     assert_eq!(blocks(GUIDE, "toml")[0], read(format!("{EXAMPLE}/tillhook.toml")));

@@ -205,12 +205,20 @@ impl Truth {
         free_credits + money * best_rate
     }
 
-    /// Whether a customer has been credited for something else than a line that was paid, and never disputed.
+    /// Whether a customer has been credited for something else than a line that was paid, and never disputed, or has
+    /// spent a balance that may have been refunded too.
     fn has_unbacked_credit(&self, customer: &str, at: i64) -> bool {
         let invoices = || self.payments.iter().filter(|paid| paid.customer == customer && paid.at <= at);
         let was_disputed =
             |paid: &Paid| self.returns.iter().any(|it| it.kind == ReturnKind::Dispute && it.payment == paid.id);
         let mut credits = invoices().flat_map(|paid| &paid.lines).filter(|line| line.kind == LineKind::UnusedTime);
+        let mut refunds = self.returns.iter().filter(|it| it.kind == ReturnKind::Refund);
+        if refunds.any(|refund| invoices().any(|paid| paid.id == refund.payment))
+            && invoices().any(|paid| paid.total < 0)
+            && invoices().any(|paid| paid.amount_due < paid.total)
+        {
+            return true;
+        }
         credits.any(|credit| {
             let mut lines = invoices().filter(|paid| !was_disputed(paid)).flat_map(|paid| &paid.lines);
             !lines.any(|line| {

@@ -2,7 +2,8 @@
 //!
 //! Stripe credits unused time even if its invoice is unpaid or disputed, or it was never billed. Such a credit is
 //! *unbacked*: it takes no credits away, and what it pays for gives none, on its own invoice or through the customer's
-//! balance. It is counted in money, since it may be spent on a plan with other credits.
+//! balance. It is counted in money, since it may be spent on a plan with other credits. What goes to the balance and is
+//! refunded too buys nothing either.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -57,7 +58,7 @@ pub(in crate::ledger) struct Records<'a> {
 pub(in crate::ledger) struct Backing {
     /// By the period's end, and then by invoice.
     pub shortfalls: BTreeMap<i64, BTreeMap<String, Shortfall>>,
-    /// The ends of the periods with a credit line that gives back more than paid invoices show.
+    /// The ends of the periods with a credit line that gives back more than paid invoices show, or refunded money.
     pub unmatched: BTreeSet<i64>,
     pub unbacked: Unbacked,
 }
@@ -112,7 +113,13 @@ pub(in crate::ledger) fn assess(periods: &BTreeMap<i64, Records>, elsewhere: &[U
         lower(&mut backing.unbacked.since, (amount > 0).then(|| invoices[credit.invoice].funding.finalized_at));
         credits.entry(credit.invoice).or_default().push(credit);
     }
-    let spent = follow_money(&invoices, &credits, elsewhere);
+    let refunded = refunded_deposits(periods, &invoices, &credits);
+    for (invoice, amount) in &refunded {
+        backing.unbacked.amount = backing.unbacked.amount.saturating_add(amount.round() as i64);
+        lower(&mut backing.unbacked.since, Some(invoices[invoice].funding.finalized_at));
+        backing.unmatched.extend(credits[invoice].iter().map(|credit| credit.period));
+    }
+    let spent = follow_money(&invoices, &credits, &refunded, elsewhere);
 
     let stored = |share: f64| (share.clamp(0.0, 1.0) * WHOLE_SHARE as f64).round() as i64;
     for (end, period) in periods {
@@ -180,10 +187,35 @@ fn match_credits<'a>(periods: &BTreeMap<i64, Records<'a>>, unmatched: &mut BTree
     credits
 }
 
+/// What each invoice put into the balance that a refund for the credited period has paid out as well.
+fn refunded_deposits<'a>(
+    periods: &BTreeMap<i64, Records>,
+    invoices: &BTreeMap<&str, &Purchase>,
+    credits: &BTreeMap<&'a str, Vec<Credit>>,
+) -> BTreeMap<&'a str, f64> {
+    let undisputed = invoices.iter().filter(|(_, purchase)| !purchase.is_charged_back);
+    let mut refunds: BTreeMap<_, _> = undisputed.map(|(invoice, it)| (*invoice, it.refunded as f64)).collect();
+    let mut deposits = BTreeMap::new();
+    for (&invoice, lines) in credits {
+        let unpaid: f64 = lines.iter().map(|credit| credit.charge.credited as f64 * credit.unpaid).sum();
+        let mut deposit = -(invoices[invoice].total as f64) - unpaid;
+        for (paid, _) in lines.iter().filter_map(|it| periods.get(&it.charge.end)).flat_map(|it| &it.purchases) {
+            if let Some(refund) = refunds.get_mut(paid).filter(|refund| **refund > 0.0 && deposit > 0.0) {
+                let taken = deposit.min(*refund);
+                *refund -= taken;
+                deposit -= taken;
+                *deposits.entry(invoice).or_default() += taken;
+            }
+        }
+    }
+    deposits
+}
+
 /// Goes through the invoices in the order in which they met the balance.
 fn follow_money<'a>(
     invoices: &BTreeMap<&'a str, &Purchase>,
     credits: &BTreeMap<&str, Vec<Credit>>,
+    refunded: &BTreeMap<&str, f64>,
     elsewhere: &[Unbacked],
 ) -> SpentByInvoice<'a> {
     let lines = |invoice: &str| credits.get(invoice).into_iter().flatten();
@@ -195,8 +227,11 @@ fn follow_money<'a>(
         by_second.entry(purchase.funding.finalized_at).or_default().push((invoice, purchase));
     }
     let mut spent = SpentByInvoice::new();
-    let mut unspent = 0.0;
+    let mut unspent: f64 = 0.0;
     for (second, group) in by_second {
+        // The merchant may have taken it off the balance.
+        unspent = unspent.min(group.iter().map(|(_, purchase)| purchase.funding.balance).max().unwrap_or(0) as f64);
+        unspent += group.iter().filter_map(|(invoice, _)| refunded.get(invoice)).sum::<f64>();
         let of_others: f64 = elsewhere.iter().filter(|it| it.since <= Some(second)).map(|it| it.amount as f64).sum();
         // Nothing gives the order within a second, so each may have been paid from any of the others.
         for _ in 0..group.len() {

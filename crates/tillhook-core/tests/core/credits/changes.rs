@@ -14,7 +14,7 @@ fn after_signup(plan: &str, end: i64, events: &[Event]) -> Vec<Event> {
 }
 
 /// A refund of the invoice `in_N`.
-fn refunded(number: i64, amount: i64) -> Event {
+pub fn refunded(number: i64, amount: i64) -> Event {
     let ids = json!({"id": format!("re_{number}"), "charge": null, "payment_intent": format!("pi_{number}")});
     refund("created", HALF, with(ids, json!({"amount": amount})))
 }

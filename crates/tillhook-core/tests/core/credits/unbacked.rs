@@ -1,6 +1,6 @@
 //! Stripe credits time that nobody paid for. `lite` costs 1,000 a month here, and `pro` 2,000.
 
-use super::*;
+use super::{changes::refunded, *};
 use crate::events::dispute;
 
 const REST: (i64, i64) = (HALF, 31 * DAY);
@@ -56,6 +56,24 @@ fn the_credit_for_a_disputed_period_buys_nothing() {
     let ended = settled(2, HALF, "update", 0, &[costing(-500, credit(("lite", 1), REST))]);
     let events = [signup(), dispute("created", 1, json!({})), ended, renewal_on_pro(500)];
     world(month(1)).in_any_order(&events, credits(&[750]));
+}
+
+#[test]
+fn a_credit_that_is_refunded_too_buys_nothing() {
+    let ended = || settled(2, HALF, "update", 0, &[costing(-500, credit(("lite", 1), REST))]);
+    for (refund, expected) in [(200, vec![50, 900]), (500, vec![50, 750]), (1000, vec![750])] {
+        let events = [signup(), refunded(1, refund), ended(), renewal_on_pro(500)];
+        world(month(1)).in_any_order(&events, credits(&expected));
+    }
+}
+
+#[test]
+fn a_refunded_credit_that_was_taken_off_the_balance_spoils_no_later_one() {
+    let five = settled(1, 0, "create", 0, &[costing(5000, line(("lite", 5), (0, month(1))))]);
+    let rest = (HALF + 9, REST.1);
+    let ended = settled(3, rest.0, "update", 0, &[costing(-2000, credit(("lite", 4), rest))]);
+    let events = [five, seats(2, 5, 4), refunded(1, 500), ended, renewal_on_pro(2000)];
+    world(month(1)).in_any_order(&events, credits(&[250, 1000]));
 }
 
 #[test]

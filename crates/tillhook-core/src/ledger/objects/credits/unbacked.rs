@@ -31,7 +31,7 @@ pub(super) fn follow(
     cx: &mut Derive,
 ) -> Result<Vec<i64>, Missing> {
     let elsewhere = of_others(id, book, cx.rows)?;
-    let is_news = |it: &Purchase| it.is_paid_by_credit() || it.is_charged_back;
+    let is_news = |it: &Purchase| it.is_paid_by_credit() || it.is_charged_back || it.refunded > 0;
     let has_news = load(id, due, cx.rows)?.values().any(|paid| paid.purchases.values().any(is_news));
     let is_shared = book.uses_balance && !elsewhere.is_empty();
     if !has_news && !is_shared && book.watched.is_empty() {
