@@ -3,6 +3,7 @@
 use super::{
     Store, StoreError,
     alerts::{self, Episode},
+    deliveries::Origin,
     driver::{Access, Tx},
     jobs::{JobLease, Task},
     value::params,
@@ -13,6 +14,8 @@ use crate::{AlertKind, Source, alert, clock::Millis};
 const LONG_STOP: Millis = 600_000;
 /// Each connected account has to be listed on its own, which is worth it only after a restore or a stop this long.
 const LONG_STOP_WHEN_CONNECTED: Millis = 86_400_000;
+/// How many of the latest deliveries are looked through for updates to hold back. It bounds the time of a start.
+const MAX_HELD_BACK: i64 = 500_000;
 
 /// Notes that a server has the source now. If none has had it for long, it begins a catch-up, or without a key an alert.
 pub(super) async fn resume(tx: &Tx, source: &Source, now: Millis) -> Result<(), StoreError> {
@@ -24,6 +27,13 @@ pub(super) async fn resume(tx: &Tx, source: &Source, now: Millis) -> Result<(), 
             "UPDATE sync_jobs SET catch_up_to = ?2, due_at = ?2, token = NULL, failures = 0
              WHERE source = ?1 AND task = ?3 AND (account = '' OR ?4 = 1)",
             &params![name, now, Task::Watch as i64, stopped_for > LONG_STOP_WHEN_CONNECTED],
+        )?;
+        // The app may have had a later state since these were owed.
+        tx.execute(
+            "UPDATE deliveries SET origin = ?2 WHERE state = 'waiting' AND origin = ?3
+                 AND id > (SELECT max(id) FROM deliveries) - ?4
+                 AND (SELECT kind FROM events WHERE seq = message AND source = ?1) = 'customer.subscription.updated'",
+            &params![name, Origin::CatchUp as i64, Origin::Apply as i64, MAX_HELD_BACK],
         )?;
     } else if stopped_for > LONG_STOP {
         alerts::raise(tx, &Episode::new(AlertKind::LedgerBehind, name, &alert::ledger_behind(name), now))?;

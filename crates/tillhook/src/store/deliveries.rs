@@ -26,7 +26,7 @@ pub(crate) enum Origin {
     Named = 2,
     /// A subscription's newest event once more, after an older one has reached the destination.
     FollowUp = 3,
-    /// A subscription's update that was applied during a catch-up, when the app may know a later state than the store.
+    /// A subscription's update that was applied or waiting during a catch-up, when the app may know a later state than the store.
     CatchUp = 4,
     /// A change of state that no event caused, such as a new month's or a rebuild's.
     Background = 5,

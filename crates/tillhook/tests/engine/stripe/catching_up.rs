@@ -134,3 +134,21 @@ async fn a_catch_up_sends_no_update_that_it_knows_to_be_stale() {
     keyed.wait_in_steps(3, 1).await;
     assert_eq!(keyed.app.accepted_ids(), [updates[1].id()]);
 }
+
+on_every_store! {
+    async fn an_update_that_waited_in_the_backup_does_not_revive_a_subscription(backend) {
+        let keyed = Keyed::subscribed(backend, &["*"]).await;
+        let story = keyed.story();
+        let update = change(&story, "incomplete", "active");
+        keyed.stripe.record(&update);
+        keyed.app.answer(|_| 500);
+        keyed.deliver(&update).await;
+        keyed.wait_in_steps(2, 10).await;
+        keyed.advance(5 * MINUTE);
+        keyed.happen(&story.clone().at(keyed.now()), "customer.subscription.deleted");
+        keyed.app.answer(|_| 200);
+        let keyed = keyed.restart(restore).await;
+        keyed.wait_in_steps(10, 5).await;
+        assert_eq!(keyed.app.accepted_kinds(), ["customer.subscription.deleted"]);
+    }
+}
