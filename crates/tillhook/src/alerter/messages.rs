@@ -62,8 +62,8 @@ pub(super) fn dead(destination: &str, count: i64, status: Option<u16>) -> String
     let dead = if count == 1 { "1 delivery is".to_owned() } else { format!("{count} deliveries are") };
     let cause = status.map_or("with no answer from the app".to_owned(), |status| format!("with HTTP {status}"));
     format!(
-        "{dead} dead at the destination {destination}; the latest failed {cause}. The app hasn't acted on them, and \
-         they won't be tried again by themselves. See them with `tillhook deliveries --state dead`, mend the app, then \
+        "{dead} dead at the destination {destination}; the latest failed {cause}. They won't be tried \
+         again by themselves. See them with `tillhook deliveries --state dead`, mend the app, then \
          run `tillhook retry --destination {destination} --yes`, or `tillhook dismiss` those that don't matter."
     )
 }

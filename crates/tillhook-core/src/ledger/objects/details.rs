@@ -7,7 +7,7 @@ use super::{
     order::IntentStatus,
     payment::{self, Payment},
     reference::Reference,
-    sales,
+    sale, sales,
     subscription::Subscription,
 };
 use crate::{
@@ -38,6 +38,8 @@ pub struct PaymentDetails {
     pub holds_fact: bool,
     /// The plans that it bought.
     pub terms: Vec<PlanTerm>,
+    /// Whether it paid for a plan that doesn't exist, or that can't be bought once.
+    pub has_unusable_plan: bool,
 }
 
 /// How far a PaymentIntent has come.
@@ -105,6 +107,8 @@ impl Ledger {
         let id = payment::resolve(&rows, id)?;
         let Some(row) = rows.get::<Payment>(id)? else { return Ok(None) };
         let purchase = &row.record.purchase;
+        let goods = sale::goods(row, rules, rules.only.get(&self.scope.source)).filter(|_| !row.derived.was_sale);
+        let has_unusable_plan = goods.is_some_and(|goods| !sale::problems(id, &goods, &rules.plans).is_empty());
         let sale = row.derived.sale.as_deref();
         let signup = purchase.session.as_ref().filter(|session| session.is_signup);
         let user = sale.and_then(|sale| sale.user.as_ref()).or_else(|| signup?.client_reference.as_ref());
@@ -130,6 +134,7 @@ impl Ledger {
             user: user.or_else(|| purchase.user(rules)).cloned(),
             holds_fact: !row.told.waits.is_empty(),
             terms: terms.collect(),
+            has_unusable_plan,
         }))
     }
 

@@ -13,6 +13,7 @@ use super::{
 use crate::{
     fact::{LineItem, OrderStatus},
     ledger::{
+        Only,
         context::PlanProblem,
         derive::Derive,
         hold::Hold,
@@ -20,6 +21,7 @@ use crate::{
         plans::Plans,
         reads::{Mode, Target},
         row::Row,
+        rules::Rules,
     },
 };
 
@@ -49,10 +51,10 @@ pub(super) fn derive(id: &str, row: &mut Row<Payment>, cx: &mut Derive) -> Resul
     let before = row.derived.sale.take();
     // What Stripe is being asked for may overrule the metadata.
     let awaits_lines = before.is_none() && row.record.purchase.line_items.is_none() && cx.can_read() && cx.is_waiting();
-    let goods = if awaits_lines { None } else { goods(row, cx) };
+    let goods = if awaits_lines { None } else { goods(row, cx.rules, cx.only()) };
     // A plan that has been renamed or dropped since is no fault of the order's.
     if let Some(goods) = goods.as_ref().filter(|_| !row.derived.was_sale) {
-        report_idle_goods(id, goods, cx);
+        problems(id, goods, &cx.rules.plans).into_iter().for_each(|problem| cx.report(problem));
     }
     let goods = goods.filter(|goods| gives_any(goods, &cx.rules.plans));
     row.derived.was_sale |= goods.is_some();
@@ -79,7 +81,7 @@ pub(super) fn derive(id: &str, row: &mut Row<Payment>, cx: &mut Derive) -> Resul
 /// The user of an order that is being told as paid, and what the fact waits for to name one.
 pub(super) fn await_user(row: &Row<Payment>, cx: &Derive) -> Result<(Option<String>, Hold), Missing> {
     let own = row.derived.naming.user.clone();
-    let gives_plan = || goods(row, cx).is_some_and(|goods| gives_any(&goods, &cx.rules.plans));
+    let gives_plan = || goods(row, cx.rules, cx.only()).is_some_and(|goods| gives_any(&goods, &cx.rules.plans));
     let Some(customer) = row.record.customer.as_ref().filter(|_| own.is_none() && gives_plan()) else {
         return Ok((own, Hold::NONE));
     };
@@ -89,10 +91,10 @@ pub(super) fn await_user(row: &Row<Payment>, cx: &Derive) -> Result<(Option<Stri
 }
 
 /// What a paid one-off purchase has of the plans.
-fn goods(row: &Row<Payment>, cx: &Derive) -> Option<Goods> {
+pub(super) fn goods(row: &Row<Payment>, rules: &Rules, only: Option<&Only>) -> Option<Goods> {
     let purchase = &row.record.purchase;
     let is_signup = purchase.session.as_ref().is_some_and(|session| session.is_signup);
-    let plans = &cx.rules.plans;
+    let plans = &rules.plans;
     if plans.is_empty() || !row.is_ours() || is_signup || payment::status(row) != Some(OrderStatus::Paid) {
         return None;
     }
@@ -101,7 +103,7 @@ fn goods(row: &Row<Payment>, cx: &Derive) -> Option<Goods> {
         Item { price, product, lookup_key, quantity, period_end: None }
     };
     let gives_plan =
-        |item: &Item| item.plan(plans).is_some() && cx.only().is_none_or(|only| only.grants(item.product.as_deref()));
+        |item: &Item| item.plan(plans).is_some() && only.is_none_or(|only| only.grants(item.product.as_deref()));
     Some(match &purchase.line_items {
         Some(lines) => Goods::Items(lines.iter().map(item).filter(gives_plan).collect()),
         None => Goods::Named(purchase.named_plan()?.clone()),
@@ -112,14 +114,13 @@ fn gives_any(goods: &Goods, plans: &Plans) -> bool {
     goods.plans(plans).any(|(plan, _)| plan.can_be_bought())
 }
 
-fn report_idle_goods(id: &str, goods: &Goods, cx: &mut Derive) {
-    let plans = &cx.rules.plans;
+/// Why goods that were paid for give nothing.
+pub(super) fn problems(id: &str, goods: &Goods, plans: &Plans) -> Vec<PlanProblem> {
     if matches!(goods, Goods::Named(plan) if plans.get(plan).is_none()) {
-        cx.report(PlanProblem::UnknownPlan { order: id.to_owned() });
+        return vec![PlanProblem::UnknownPlan { order: id.to_owned() }];
     }
-    for (plan, _) in goods.plans(plans).filter(|(plan, _)| !plan.default && !plan.can_be_bought()) {
-        cx.report(PlanProblem::NoLasts { order: id.to_owned(), plan: plan.name.clone() });
-    }
+    let idle = goods.plans(plans).filter(|(plan, _)| !plan.default && !plan.can_be_bought());
+    idle.map(|(plan, _)| PlanProblem::NoLasts { order: id.to_owned(), plan: plan.name.clone() }).collect()
 }
 
 fn file(id: &str, payment: &Payment, goods: Goods, cx: &mut Derive) -> Result<Sale, Missing> {

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     DeliveryState, DestinationState,
-    engine::dashboard::{Resend, Resent},
+    engine::dashboard::{Outdated, Resend, Resent, Tracked},
     query::{Delivery, RequestError},
 };
 
@@ -34,18 +34,46 @@ pub(super) fn retry_button(ctx: &PageContext, label: &str, deliveries: &[&Delive
     ctx.button(label, "retry", &[("seen", &seen.join("-"))])
 }
 
-pub(super) async fn retry(ctx: PageContext, Fields(SeenDeliveries { seen }): Fields<SeenDeliveries>) -> PageResult {
-    let read = |one: &str| one.split_once('.').and_then(|(id, tries)| id.parse().ok().zip(tries.parse().ok()));
-    let seen: Option<Vec<(i64, u32)>> = seen.split('-').map(read).collect();
-    let now = ctx.engine.store_time().await?;
+impl SeenDeliveries {
+    /// Those that a retry is still needed for.
+    async fn unchanged(&self, ctx: &PageContext) -> Result<Vec<Delivery>, PageError> {
+        let read = |one: &str| one.split_once('.').and_then(|(id, tries)| id.parse().ok().zip(tries.parse().ok()));
+        let seen: Option<Vec<(i64, u32)>> = self.seen.split('-').map(read).collect();
+        let now = ctx.engine.store_time().await?;
+        let mut unchanged = Vec::new();
+        for (id, tries) in seen.ok_or_else(|| PageError::unknown("delivery"))? {
+            let one = delivery(ctx, id).await?;
+            if one.tries == tries && one.state != DeliveryState::Skipped && one.due_at.is_none_or(|due| due > now) {
+                unchanged.push(one);
+            }
+        }
+        Ok(unchanged)
+    }
+}
+
+/// The deliveries' messages that tell of money which has gone back. Unlike others that are out of date, these are sent.
+pub(super) async fn of_returned_money(ctx: &PageContext, deliveries: &[Delivery]) -> Result<Vec<Tracked>, PageError> {
+    let mut messages = ctx.messages(deliveries.iter().map(|one| (&*one.source, &*one.message)).collect()).await?;
+    messages.retain(|message| message.outdated == Some(Outdated::MoneyBack));
+    Ok(messages)
+}
+
+pub(super) async fn confirm_retry(ctx: PageContext, Fields(seen): Fields<SeenDeliveries>) -> PageResult {
+    match of_returned_money(&ctx, &seen.unchanged(&ctx).await?).await?.first() {
+        Some(message) => ask_first(&ctx, &format!("Retry {}?", message.entry.subject.kind()), message),
+        None => Ok(Redirect::to(&ctx.back()).into_response()),
+    }
+}
+
+pub(super) async fn retry(ctx: PageContext, Fields(seen): Fields<SeenDeliveries>) -> PageResult {
+    let deliveries = seen.unchanged(&ctx).await?;
+    if ctx.parameter("anyway").is_none() && !of_returned_money(&ctx, &deliveries).await?.is_empty() {
+        return Ok(Redirect::to(&ctx.here()).into_response());
+    }
     let mut retried = Vec::new();
     let mut left_out = 0;
-    for (id, tries) in seen.ok_or_else(|| PageError::unknown("delivery"))? {
-        let before = delivery(&ctx, id).await?;
-        let is_due = before.due_at.is_some_and(|due| due <= now);
-        if before.tries != tries || before.state == DeliveryState::Skipped || is_due {
-            continue;
-        }
+    for before in deliveries {
+        let id = before.id;
         match ctx.engine.retry_delivery(id).await {
             Ok(_) => retried.push(before.destination),
             Err(RequestError::Conflict(_)) => left_out += u64::from(delivery(&ctx, id).await?.state == before.state),
@@ -99,10 +127,14 @@ pub(super) async fn send(ctx: PageContext, Fields(resend): Fields<Resend>) -> Pa
 
 pub(super) async fn confirm_send(ctx: PageContext, Fields(resend): Fields<Resend>) -> PageResult {
     let message = ctx.message(&resend.source, &resend.id).await?;
+    ask_first(&ctx, &format!("Send {} to {}?", message.entry.subject.kind(), resend.destination), &message)
+}
+
+fn ask_first(ctx: &PageContext, question: &str, message: &Tracked) -> PageResult {
     let content = html! {
         div.card.confirm {
-            h1 { "Send " (message.entry.subject.kind()) " to " (resend.destination) "?" }
-            @if let Some(finding) = about_outdated(&message) { (finding) }
+            h1 { (question) }
+            @if let Some(finding) = about_outdated(message) { (finding) }
             div.actions {
                 form method="post" action=(ctx.with("anyway", "true")) { button { "Send it anyway" } }
                 a.button.primary href=(ctx.back()) { "Don't send it" }

@@ -4,25 +4,28 @@ use std::time::{Duration, Instant};
 
 use axum::response::{IntoResponse, Redirect};
 use jiff::{SignedDuration, Timestamp};
-use maud::html;
+use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::{
+    actions::of_returned_money,
     context::PageContext,
-    error::PageResult,
+    error::{PageError, PageResult},
     flash::{Done, Flash, left_out},
     forms::{Fields, FilterForm},
     layout::{NavItem, Refresh},
-    show::{link, words},
+    show::{link, message_link, words},
 };
 use crate::{
     DeliveryState, DestinationStatus, Engine,
     operate::{Pass, Progress},
-    query::{DeliveryFilter, RequestError},
+    query::{DeliveryFilter, Paging, RequestError},
 };
 
 /// Well within a proxy's timeout. What is left after it is offered again.
 const TIME_LIMIT: Duration = Duration::from_secs(10);
+/// How many deliveries are looked at for money that has gone back. Each may take a query.
+const MAX_CHECKED: u32 = 500;
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -66,6 +69,11 @@ pub(super) async fn count(
             ("Dismiss", "Your app will not get them. They stay in the list, and a retry undoes this.")
         }
     };
+    let warning = if bulk.verb == BulkAction::Retry {
+        warn_of_returns(&ctx, &filter).await?
+    } else {
+        html! {}
+    };
     let counted = counted.to_string();
     let action = verb.to_lowercase();
     let answer = [("verb", action.as_str()), ("agreed", &agreed), ("counted", &counted)];
@@ -76,6 +84,7 @@ pub(super) async fn count(
             @if bulk.agreed.is_some_and(|agreed| agreed < found.count) {
                 p.note.warn role="alert" { "More have died since the last count, so nothing was dismissed." }
             }
+            (warning)
             dl { @for (name, value) in form.pairs() { dt { (words::capital(name)) } dd { code { (value) } } } }
             @if found.count > 0 { p { (effect) } }
             @if found.left_out > 0 { p.quiet { (left_out(found.left_out)) } }
@@ -88,6 +97,24 @@ pub(super) async fn count(
         }
     };
     ctx.page(NavItem::Deliveries, verb, Refresh::Never, content)
+}
+
+async fn warn_of_returns(ctx: &PageContext, filter: &DeliveryFilter) -> Result<Markup, PageError> {
+    let filter = DeliveryFilter { state: filter.state.or(Some(DeliveryState::Dead)), ..filter.clone() };
+    let page = ctx.engine.deliveries(&filter, Paging { limit: Some(MAX_CHECKED), cursor: None }).await?;
+    let returned = of_returned_money(ctx, &page.data).await?;
+    Ok(html! {
+        @if !returned.is_empty() {
+            p.note.warn role="alert" {
+                "Out of date, since the payment has been refunded or disputed:"
+                @for subject in returned.iter().map(|message| &message.entry.subject) {
+                    " " a href=(message_link(subject.source(), subject.id())) { (subject.kind()) }
+                }
+                ". Dismiss those first, unless your app should still act on them."
+            }
+        }
+        @if page.next.is_some() { p.quiet { "Only the latest " (MAX_CHECKED) " were checked for refunds and disputes." } }
+    })
 }
 
 pub(super) async fn act(

@@ -81,6 +81,7 @@ impl Flash {
                     (_, 0) if self.left > 0 => "Nothing changed.",
                     (Done::Dismissed, 0) => "Dismissed already or changed since, so nothing more was done.",
                     (Done::Sent, 0) => "It was sent already, as this delivery. No second one was made.",
+                    (Done::Synced, 0) => "Stripe is being asked already, so nothing more was done.",
                     (done, 0) => { (format!("{done:?}")) " already, so nothing more was done." },
                     (Done::Retried, _) if is_held => { "Put " (deliveries) " back to wait." },
                     (Done::Retried, _) => { "Queued " (deliveries) " for another attempt." },

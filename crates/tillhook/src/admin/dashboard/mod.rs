@@ -49,7 +49,7 @@ pub(super) fn router(engine: &Engine, tokens: &Tokens) -> Router<Engine> {
         .route("/rejections", get(rejections::list))
         .route("/disputes", get(disputes::list))
         .route("/audit", get(audit::page).layer(Extension(audit::Runs::default())))
-        .route("/retry", post(actions::retry))
+        .route("/retry", get(actions::confirm_retry).post(actions::retry))
         .route("/dismiss", post(actions::dismiss))
         .route("/send", get(actions::confirm_send).post(actions::send))
         .route("/pause", post(actions::pause))
@@ -59,7 +59,7 @@ pub(super) fn router(engine: &Engine, tokens: &Tokens) -> Router<Engine> {
         .route("/revoke", post(user::revoke))
         .route("/sync", post(sync_panel::start))
         .route("/bulk", get(bulk::count).post(bulk::act))
-        .route("/sign-out", post(sign_in::sign_out).with_state(auth.clone()))
+        .route(sign_in::SIGN_OUT, post(sign_in::sign_out).with_state(auth.clone()))
         .method_not_allowed_fallback(error::only_a_button)
         .route_layer(from_fn_with_state(auth.clone(), sign_in::require_sign_in));
     let asset = |media_type: &'static str, text: &'static str| get(([(CONTENT_TYPE, media_type)], text));

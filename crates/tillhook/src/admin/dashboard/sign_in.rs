@@ -18,7 +18,7 @@ use tokio::time::timeout;
 
 use super::{
     address::{self, query_pairs},
-    error::{PageError, PageResult},
+    error::PageError,
     layout,
     security::{DashboardAuth, is_secure},
     show::link,
@@ -28,6 +28,8 @@ use crate::admin::tokens::bearer;
 /// The form holds only a token.
 const MAX_FORM_BYTES: usize = 4 << 10;
 const FORM_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(super) const SIGN_OUT: &str = "/sign-out";
 
 pub(super) async fn require_sign_in(State(auth): State<DashboardAuth>, request: Request, next: Next) -> Response {
     let (head, body) = request.into_parts();
@@ -41,6 +43,8 @@ pub(super) async fn require_sign_in(State(auth): State<DashboardAuth>, request: 
     }
     let is_signed_in = match has_session(&auth, &head).await {
         Ok(is_signed_in) => is_signed_in,
+        // Whoever signs out must lose their cookie, whatever else fails.
+        Err(_) if head.uri.path() == SIGN_OUT => true,
         Err(error) => return error.into_response(),
     };
     if !is_signed_in {
@@ -97,11 +101,16 @@ async fn by_link(auth: &DashboardAuth, token: &str, request: &Parts, base: &str)
     Redirect::to(&overview).into_response()
 }
 
-pub(super) async fn sign_out(State(auth): State<DashboardAuth>, headers: HeaderMap) -> PageResult {
-    if let Some(session) = auth.sessions.find(&headers, auth.engine.clock().now()) {
-        auth.engine.end_session(&session.id, session.expires_at).await?;
+pub(super) async fn sign_out(State(auth): State<DashboardAuth>, headers: HeaderMap) -> Response {
+    let no_cookie = [(SET_COOKIE, auth.sessions.end(is_secure(&headers)))];
+    if let Some(session) = auth.sessions.find(&headers, auth.engine.clock().now())
+        && auth.engine.end_session(&session.id, session.expires_at).await.is_err()
+    {
+        let text = "This browser is signed out. But a copy of its cookie would work until it expires, or until you \
+                    change the admin token.";
+        return (no_cookie, PageError::new(StatusCode::SERVICE_UNAVAILABLE, text)).into_response();
     }
-    Ok(([(SET_COOKIE, auth.sessions.end(is_secure(&headers)))], Redirect::to("sign-in")).into_response())
+    (no_cookie, Redirect::to("sign-in")).into_response()
 }
 
 fn enter(auth: &DashboardAuth, request: &Parts, page: &str) -> Response {

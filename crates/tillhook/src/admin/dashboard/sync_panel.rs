@@ -1,5 +1,7 @@
 //! The panel that asks Stripe for events that never arrived.
 
+use std::collections::BTreeSet;
+
 use maud::{Markup, html};
 
 use super::{
@@ -7,7 +9,7 @@ use super::{
     error::{PageError, PageResult},
     flash::{Done, Flash},
     forms::Fields,
-    show::{ago, prose, words},
+    show::{ago, prose, with_code, words},
 };
 use crate::{
     query::Scope,
@@ -19,12 +21,27 @@ pub(super) struct SyncPanel {
     pub is_running: bool,
 }
 
-/// A line for each source that can ask Stripe, with the latest sync that a person started.
+/// The connected accounts that destinations take from a source, as they name them.
+fn connected<'a>(ctx: &'a PageContext, source: &str) -> BTreeSet<&'a String> {
+    let filters = ctx.settings.destinations.iter().map(|it| &it.filter).filter(|it| it.covers_source(source));
+    filters.flat_map(|it| &it.accounts).filter(|name| *name != "self").collect()
+}
+
+/// What one button asks for: the source's own account, and each connected one that a destination names.
+fn scopes(ctx: &PageContext, source: Option<&str>) -> Vec<Scope> {
+    let named = source.into_iter().flat_map(|it| connected(ctx, it)).filter(|name| *name != "*").cloned().map(Some);
+    [None].into_iter().chain(named).map(|account| Scope { source: source.map(str::to_owned), account }).collect()
+}
+
+/// A line for each account that can be asked about, with the latest sync that a person started.
 pub(super) async fn read(ctx: &PageContext) -> Result<SyncPanel, PageError> {
+    let sources = || ctx.settings.sources.iter().filter(|source| source.can_read());
     let mut syncs = Vec::new();
-    for source in ctx.settings.sources.iter().filter(|source| source.can_read()) {
-        let scope = Scope { source: Some(source.name.clone()), account: None };
-        syncs.push((source.name.as_str(), ctx.engine.sync_progress(&scope).await?));
+    for source in sources() {
+        for scope in scopes(ctx, Some(&source.name)) {
+            let sync = ctx.engine.sync_progress(&scope).await?;
+            syncs.push((source.name.as_str(), scope.account, sync));
+        }
     }
     let markup = html! {
         section.card.recovery {
@@ -32,15 +49,24 @@ pub(super) async fn read(ctx: &PageContext) -> Result<SyncPanel, PageError> {
             @if syncs.is_empty() {
                 p.quiet { "Resend it from Stripe's Workbench. With an API key, tillhook would fetch it itself." }
             }
-            @for (source, sync) in &syncs {
+            @for (source, account, sync) in syncs.iter().filter(|(_, account, sync)| account.is_none() || sync.is_some()) {
                 div.heading {
-                    p.quiet { @if ctx.has_several_sources() { b { (source) ": " } } (summary(sync.as_ref(), ctx)) }
-                    @if !is_running(sync) { (ctx.button("Fetch missed events", "sync", &[("source", *source)])) }
+                    p.quiet {
+                        @if ctx.has_several_sources() { b { (source) ": " } }
+                        @if let Some(account) = account { b { (account) ": " } }
+                        (summary(sync.as_ref(), ctx))
+                    }
+                    @if account.is_none() && !is_running(sync) {
+                        (ctx.button("Fetch missed events", "sync", &[("source", *source)]))
+                    }
                 }
+            }
+            @if sources().any(|source| connected(ctx, &source.name).iter().any(|name| *name == "*")) {
+                p.quiet { (with_code("For a connected account that no destination names, run `tillhook sync --account ID`.")) }
             }
         }
     };
-    Ok(SyncPanel { markup, is_running: syncs.iter().any(|(_, sync)| is_running(sync)) })
+    Ok(SyncPanel { markup, is_running: syncs.iter().any(|(.., sync)| is_running(sync)) })
 }
 
 fn is_running(sync: &Option<SyncProgress>) -> bool {
@@ -64,8 +90,12 @@ fn summary(sync: Option<&SyncProgress>, ctx: &PageContext) -> Markup {
 }
 
 pub(super) async fn start(ctx: PageContext, Fields(scope): Fields<Scope>) -> PageResult {
-    if !is_running(&ctx.engine.sync_progress(&scope).await?) {
-        ctx.engine.start_sync(&scope, SyncOptions::default()).await?;
+    let mut started = 0;
+    for scope in scopes(&ctx, scope.source.as_deref()) {
+        if !is_running(&ctx.engine.sync_progress(&scope).await?) {
+            ctx.engine.start_sync(&scope, SyncOptions::default()).await?;
+            started += 1;
+        }
     }
-    Flash::of(Done::Synced).show_on(&ctx.back())
+    Flash::counting(Done::Synced, started, 0).show_on(&ctx.back())
 }

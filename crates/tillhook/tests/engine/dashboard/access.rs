@@ -8,7 +8,7 @@ use tillhook::{
     admin::{self, Tokens},
 };
 
-use super::{Desk, METRICS_TOKEN, READ_TOKEN, TOKEN, header, router, send};
+use super::{Desk, METRICS_TOKEN, READ_TOKEN, TOKEN, assert_says, header, router, send};
 use crate::harness::{Backend, Rig, seconds};
 
 /// Every path and method that the router has, apart from the API's. Only its `Debug` lists them.
@@ -212,6 +212,9 @@ async fn an_ended_session_opens_no_page_while_the_database_cannot_say_so() {
     for page in ["", "overview", "rejections"] {
         assert_eq!(send(desk.request(Method::GET, page).header("cookie", &copied)).await.status(), 503, "{page}");
     }
+    let signed_out = send(desk.post("sign-out").header("cookie", desk.sign_in().await)).await;
+    assert!(header(&signed_out, "set-cookie").contains("Max-Age=0"));
+    assert_says(&signed_out.text().await.unwrap(), "a copy of its cookie would work");
 }
 
 #[tokio::test]

@@ -137,6 +137,8 @@ on_every_store! {
         rig.deliver(&story.sample("charge.refunded").unwrap()).await;
 
         assert_says(&desk.html("deliveries?state=dead").await, "dead out of date");
+        assert_says(&desk.press(&desk.html("deliveries?state=dead").await, "Retry").await, "Retry order.paid?");
+        assert_says(&desk.html("bulk?verb=retry").await, "refunded or disputed: order.paid.");
         let event = desk.html(&link(&desk.html("deliveries?state=done").await, "checkout.session.completed")).await;
         assert_says(&desk.press(&event, "Send again").await, "Send it anyway");
         let verdict = desk.verdicts("order-1").await.remove(0);

@@ -1,7 +1,7 @@
 //! "The customer paid, so why did nothing happen?" Each cause is named, and its button mends it.
 
 use serde_json::{Value, json};
-use tillhook::{ApiKey, Mode, Source, Takes, operate::Pass};
+use tillhook::{ApiKey, Mode, Plan, Plans, Source, Takes, operate::Pass};
 use tillhook_drill::{
     fake::{self, FakeStripe},
     model::{PaymentMethod, Price, Purchase, PurchaseFlow, Recurrence, Signup, SignupFlow, Step},
@@ -184,7 +184,10 @@ pub async fn missing_an_event() -> (Rig, FakeStripe) {
 async fn a_missed_event_is_fetched_from_stripe() {
     let (rig, _stripe) = missing_an_event().await;
     let desk = Desk::new(&rig).await;
-    assert_says(&desk.press(&desk.html(SEARCH).await, "Fetch missed events").await, "Asking Stripe");
+    rig.reconfigure(|settings| settings.destinations[0].filter.accounts.push("acct_seller".to_owned())).await;
+    let page = desk.html(SEARCH).await;
+    assert_says(&desk.press(&page, "Fetch missed events").await, "acct_seller: Asking Stripe");
+    assert_says(&desk.press(&page, "Fetch missed events").await, "Stripe is being asked already");
     rig.settle().await;
     rig.pass(seconds(30)).await;
     assert_eq!(rig.shop.accepted_kinds(), ["order.paid"]);
@@ -305,6 +308,45 @@ async fn an_event_is_enough_only_if_it_says_paid_and_nobody_takes_facts() {
         rig.deliver(&purchase(&story, "order-1").with("payment_status", payment_status)).await;
         Desk::new(&rig).await.verdicts("order-1").await[0].assert(&story.payment_intent, tone, words);
     }
+}
+
+#[tokio::test]
+async fn a_log_of_all_events_does_not_answer_for_an_app_that_saw_only_the_unpaid_session() {
+    let rig = Rig::with(Backend::Sqlite, |settings| {
+        settings.destinations[1] = settings.destinations[0].clone();
+        settings.destinations[1].name = "analytics".to_owned();
+        settings.destinations[0].filter.takes = Takes::events(["checkout.session.completed"]);
+    })
+    .await;
+    let story = Story::fresh();
+    rig.deliver(&purchase(&story, "order-1").with("payment_status", "unpaid")).await;
+    rig.deliver(&story.sample("checkout.session.async_payment_succeeded").unwrap()).await;
+    let verdict = Desk::new(&rig).await.verdicts("order-1").await.remove(0);
+    verdict.assert(&story.payment_intent, "warn", "app has heard only of the unpaid session");
+}
+
+#[tokio::test]
+async fn an_order_is_not_green_without_its_plan_or_its_credits() {
+    let plans = Plans::new([Plan::new("pack").prices(["pack"]).credits(50)]).unwrap();
+    let rig = Rig::with(Backend::Sqlite, |settings| settings.rules.plans = plans).await;
+    let desk = Desk::new(&rig).await;
+    rig.shop.answer(|call| if call.kind() == "allowance.changed" { 500 } else { 200 });
+    for (plan, words) in [("pakc", "Paid, but it gives no plan"), ("pack", "Dismissed: shop never accepted allowance")]
+    {
+        let story = Story::fresh();
+        rig.deliver(&purchase(&story, "order").with("metadata", json!({"plan": plan, "userId": plan}))).await;
+        exhaust(&rig).await;
+        rig.engine.dismiss_deliveries(&Default::default(), Pass::default()).await.unwrap();
+        desk.verdicts(&story.payment_intent).await[0].assert(&story.payment_intent, "warn", words);
+    }
+}
+
+#[tokio::test]
+async fn a_subscription_is_not_green_while_its_first_debit_is_pending() {
+    let signup = Step::SignUp(Signup::new(monthly("pro", 2000), "42"));
+    let (_, _rig, desk) = live([Step::UsePaymentMethod(PaymentMethod::Debit), signup], |_| {}).await;
+    let verdict = desk.verdicts("42").await.remove(0);
+    verdict.assert(&verdict.of, "idle", "Not paid yet, and still has access");
 }
 
 #[tokio::test]
@@ -447,7 +489,8 @@ async fn a_reference_of_several_people_keeps_them_apart() {
     let desk = Desk::new(&rig).await;
     assert!(!desk.search("42").await.contains("different buyers"), "nobody's abandoned Checkout is no second person");
 
-    rig.deliver(&purchase(&stranger, "42")).await;
+    let unnamed = purchase(&stranger, "42").with("customer", Value::Null).with("customer_details", Value::Null);
+    rig.deliver(&unnamed.with("customer_email", Value::Null)).await;
     let body = signup(&tester).body();
     rig.post("/webhooks/sandbox", &rig.sign(&body), body).await;
     rig.pass(seconds(60)).await;

@@ -154,7 +154,7 @@ async fn a_wrong_address_gets_a_page_that_says_so() {
         ("events?since=noon", 400, "Write a time like"),
         ("events?cursor=x", 400, "not a cursor"),
         ("bulk?verb=retry&state=done", 400, "replay its event"),
-        ("retry", 405, "Only a button"),
+        ("dismiss", 405, "Only a button"),
         ("search?q=+", 200, "Type an id"),
         ("overview?span=x&done=x", 200, "Destinations"),
     ] {
@@ -323,6 +323,20 @@ async fn the_overview_is_not_green_without_a_destination() {
     rig.deliver(&any_event()).await;
     let page = Desk::new(&rig).await.html("overview").await;
     assert!(page.contains("There is no destination") && !page.contains("all is well"));
+
+    let rig = Rig::with(Backend::Sqlite, |settings| {
+        let sandbox = settings.sources[0].name.clone();
+        settings.destinations.iter_mut().for_each(|it| it.filter.sources = Some(vec![sandbox.clone()]));
+        settings.sources.push(tillhook::Source::new(
+            "shop",
+            tillhook::Mode::Live,
+            [crate::harness::secret("whsec_live")],
+        ));
+    })
+    .await;
+    rig.deliver(&any_event()).await;
+    let page = Desk::new(&rig).await.html("overview").await;
+    assert!(page.contains("No destination takes the live source shop") && !page.contains("all is well"));
 }
 
 #[tokio::test]

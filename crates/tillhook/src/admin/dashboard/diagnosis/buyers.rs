@@ -2,11 +2,11 @@
 
 use std::collections::HashSet;
 
-use tillhook_core::ledger::Scope;
+use tillhook_core::{fact::OrderStatus, ledger::Scope};
 
 use super::{
     gather::{self, Sought},
-    purchase::{Owner, Purchase},
+    purchase::{Owner, Purchase, What},
 };
 use crate::{
     admin::dashboard::context::PageContext,
@@ -35,7 +35,8 @@ enum Tie {
 
 impl Buyer {
     fn is_anonymous(&self) -> bool {
-        self.ties.iter().all(|tie| matches!(tie, Tie::OrderNumber(_)))
+        let is_paid = |it: &Purchase| matches!(&it.what, What::Order(order, _) if order.status == OrderStatus::Paid);
+        self.ties.iter().all(|tie| matches!(tie, Tie::OrderNumber(_))) && !self.purchases.iter().any(is_paid)
     }
 }
 

@@ -93,6 +93,11 @@ impl Subscribed {
         paid.min_by_key(|invoice| invoice.billing_reason.as_deref() == Some("subscription_update"))
     }
 
+    pub fn awaits_first_payment(&self) -> bool {
+        let is_first = |it: &&Invoice| it.billing_reason.as_deref() == Some("subscription_create");
+        self.last_paid().is_none() && self.invoices.iter().filter(is_first).any(|it| it.status == InvoiceStatus::Open)
+    }
+
     /// Whether it is among the subscriptions that its customer's access comes from.
     pub fn grants(&self) -> bool {
         let both = self.state.as_ref().zip(self.customer_access.as_ref());

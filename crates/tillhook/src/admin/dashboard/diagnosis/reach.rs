@@ -12,7 +12,7 @@ use crate::{
     DeliveryState, Destination, DestinationState, DestinationStatus, Takes,
     admin::dashboard::{
         context::PageContext,
-        show::{Finding, Tone, delivery_link},
+        show::{Finding, Tone, delivery_link, with_code},
     },
     engine::dashboard::{Outdated, Tracked},
     query::Delivery,
@@ -127,9 +127,22 @@ pub(super) fn outcome(purchase: &Purchase, standing: &Standing, ctx: &PageContex
         Some((_, delivery)) if uses_facts => {
             acceptance(Tone::Quiet, &format!("Sent only as an event, and not as {needed}"), delivery, ctx)
         }
-        Some((_, delivery)) => acceptance(tone, "Delivered", delivery, ctx),
+        Some((_, delivery)) => {
+            left_at_unpaid(purchase, standing).unwrap_or_else(|| acceptance(tone, "Delivered", delivery, ctx))
+        }
         None => untold(standing, needed, ctx),
     })
+}
+
+/// A destination that heard of a session while it was unpaid, and not of the payment.
+fn left_at_unpaid(purchase: &Purchase, standing: &Standing) -> Option<Finding> {
+    let completed = purchase.messages.iter().filter(|it| it.entry.subject.kind() == "checkout.session.completed");
+    let unpaid = completed.filter(|_| purchase.completed_unpaid == Some(true));
+    let mut names = unpaid.flat_map(|it| &it.entry.deliveries).map(|one| &one.delivery.destination);
+    let name = names.find(|name| accepted(standing).all(|(_, delivery)| delivery.destination != **name))?;
+    let text =
+        with_code("Add `checkout.session.async_payment_succeeded` to its events. You can then send it from this page.");
+    Some(Finding::new(Tone::Warn, format!("Never sent: {name} has heard only of the unpaid session"), text))
 }
 
 /// Why no destination has accepted any of the news.

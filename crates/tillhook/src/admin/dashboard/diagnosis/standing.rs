@@ -91,8 +91,12 @@ fn order<'a>(purchase: &'a Purchase, order: &Order, payment: &PaymentDetails, no
     if events.is_empty() {
         events = purchase.told("payment_intent.succeeded", &order.id);
     }
-    let news = [purchase.told("order.paid", &order.id), Vec::from_iter(user_changed(purchase)), events].concat();
-    let finding = if payment.user.is_none() && !payment.terms.is_empty() {
+    let paid = purchase.told("order.paid", &order.id);
+    let news = [paid, Vec::from_iter(user_changed(purchase)), credits_given(purchase), events].concat();
+    let finding = if payment.has_unusable_plan {
+        let text = "Its plan isn't in the config, or has no `lasts`. Mend the plans, or grant one by hand.";
+        Some(Finding::new(Tone::Warn, "Paid, but it gives no plan", with_code(text)))
+    } else if payment.user.is_none() && !payment.terms.is_empty() {
         let text = "It bought a plan and names no user. Put the user's id in its metadata or its customer's, or grant \
                     the plan by hand.";
         Some(Finding::new(Tone::Warn, "Paid, but nobody gets its plan", text))
@@ -204,6 +208,7 @@ fn subscription<'a>(purchase: &'a Purchase, it: &Subscribed, buyer: &Buyer, ctx:
         return Standing { finding, news, ..Standing::default() };
     }
     news.extend(it.last_paid().into_iter().flat_map(|invoice| invoice_news(purchase, invoice)));
+    news.extend(credits_given(purchase));
     news.sort_by_key(|message| !message.entry.subject.is_fact());
     Standing {
         finding,
@@ -240,6 +245,10 @@ pub fn of_subscription(purchase: &Purchase, it: &Subscribed, ctx: &PageContext) 
             Finding::new(Tone::Quiet, "Paused, and still has access", "Collection is paused in Stripe.")
         }
         (_, true) if subscription.uncertain => in_doubt(),
+        (_, true) if it.awaits_first_payment() => {
+            let text = "Stripe counts it as active while its first invoice is open, as with a bank debit.";
+            Finding::new(Tone::Quiet, "Not paid yet, and still has access", text)
+        }
         (_, true) => {
             let invoice = it.last_paid()?;
             let mut finding = returned_of(purchase, invoice)?.finding;
@@ -344,6 +353,15 @@ fn is_fresh(purchase: &Purchase, ctx: &PageContext) -> bool {
 fn user_changed(purchase: &Purchase) -> Option<&Tracked> {
     let user = purchase.user_access.as_ref()?;
     present(purchase, "user.changed", &user_object(user.reference.as_ref()?), user)
+}
+
+/// The latest fact of each of its allowances that is active.
+fn credits_given(purchase: &Purchase) -> Vec<&Tracked> {
+    let latest = |part: &LedgerObject| match part {
+        LedgerObject::Allowance(it) if it.active => purchase.told("allowance.changed", &it.id).first().copied(),
+        _ => None,
+    };
+    purchase.parts.iter().filter_map(latest).collect()
 }
 
 /// The fact that holds someone's present access. History changes access without one.

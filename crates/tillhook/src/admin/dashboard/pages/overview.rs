@@ -68,6 +68,13 @@ fn concerns(destinations: &[(&DestinationStatus, Activity)], ctx: &PageContext) 
         let text = with_code("Add `--forward URL` for Stripe's events, or `--facts URL` for facts such as order.paid.");
         concerns.push(Finding::new(Tone::Warn, "There is no destination, so your app is told nothing", text));
     }
+    let is_taken = |source: &str| ctx.settings.destinations.iter().any(|it| it.filter.covers_source(source));
+    for source in ctx.settings.sources.iter().filter(|it| it.is_live() && !ctx.settings.destinations.is_empty()) {
+        if !is_taken(&source.name) {
+            let title = format!("No destination takes the live source {}", source.name);
+            concerns.push(Finding::new(Tone::Warn, title, with_code("Add it to a destination's `sources`.")));
+        }
+    }
     for (one, activity) in destinations {
         let DestinationStatus { name, state, deliveries, .. } = one;
         let waiting = words::count(deliveries.waiting, "delivery waits", "deliveries wait");
