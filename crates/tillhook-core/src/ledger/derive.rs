@@ -160,7 +160,8 @@ impl Derive<'_, '_> {
 
     /// Whether this row's fact of a type without occasions was ever true.
     pub fn was_true<F: TypedFact>(&self) -> bool {
-        self.told.facts.get(F::KIND).is_some_and(|outcome| *outcome != Outcome::Withheld)
+        let outcome = self.told.facts.get(F::KIND);
+        outcome.map_or(self.told.was_before_our_time(F::KIND), |outcome| *outcome != Outcome::Withheld)
     }
 
     /// Whether the app has had this row's fact of a type without occasions, or has dealt with it by other means.

@@ -42,6 +42,11 @@ impl Occurrence {
         Occurrence { witness: Witness::OwnEvent, ..self }
     }
 
+    /// The same, as an event shows it that tells of its undoing.
+    pub fn in_passing(self) -> Occurrence {
+        Occurrence { witness: Witness::OtherEvent, ..self }
+    }
+
     /// An occurrence whose own event has come.
     pub fn announced_at(second: i64) -> Occurrence {
         Occurrence { at: Some(second), witness: Witness::OwnEvent }

@@ -88,6 +88,10 @@ fn what_happens_to_an_old_object_afterwards_is_told() {
     let reversed = json!({"refund.succeeded": [], "refund.reversed": [{}]});
     world.clone().send(&refund("updated", 60, made_at(OLD))).send(&failed).expect(&reversed);
 
+    world.in_any_order(&[failed.was(json!({"status": "succeeded"}))], reversed);
+    let won = dispute("closed", 60, with(made_at(OLD), json!({"status": "won"}))).was(json!({"status": "lost"}));
+    world.in_any_order(&[won], json!({"dispute.lost": [], "dispute.reversed": [{}]}));
+
     let order = session("completed", 0, json!({"client_reference_id": "42"}));
     let lost = dispute("closed", 60, with(made_at(OLD), json!({"status": "lost"})));
     let told = json!({"dispute.opened": [], "dispute.lost": [{"reference": "42"}]});

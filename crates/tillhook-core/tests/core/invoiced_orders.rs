@@ -61,3 +61,28 @@ fn with_a_key_an_invoice_that_is_late_is_read() {
         world.expect(&json!({"order.paid": told})).pass(600).expect(&json!({"order.paid": told}));
     }
 }
+
+#[test]
+fn with_a_key_a_customers_payment_is_asked_for_its_invoice() {
+    let paid = invoice("paid", 0, json!({"subscription_details": {"metadata": {"userId": "u1"}}}));
+    let mut world = World::with_key();
+    world.send(&bare("succeeded", 0, json!({"customer": "cus_1"}))).send(&refund("created", 1, json!({})));
+    world
+        .reply("sessions_of:pi_1", 1, &json!({"data": []}))
+        .pass(30)
+        .expect(&json!({"order.paid": [], "refund.succeeded": []}));
+    let read = "invoice_of:pi_1:background";
+    world.clone().reply(read, 30, &json!({"data": []})).expect(&json!({"order.paid": [{}]}));
+
+    let link = with(link("in_1").object().clone(), json!({"id": "inpay_1", "status": "paid"}));
+    world.reply(read, 30, &json!({"data": [link]})).reply("invoice:in_1:background", 30, paid.object()).pass(600);
+    world.expect(&json!({"order.paid": [], "refund.succeeded": [{"invoice": "in_1", "reference": "u1"}]}));
+}
+
+#[test]
+fn a_subscriptions_payment_does_not_fail_as_an_order() {
+    let declined = json!({"invoice": "in_1", "last_payment_error": {"code": "card_declined"}});
+    let mut world = World::new();
+    world.send(&invoice("payment_failed", 0, json!({}))).send(&bare("payment_failed", 0, declined)).pass(600);
+    world.expect(&json!({"payment.failed": []}));
+}

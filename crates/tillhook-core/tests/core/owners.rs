@@ -58,6 +58,14 @@ fn an_old_payment_and_its_invoice_are_read_and_not_told() {
 }
 
 #[test]
+fn a_dispute_that_opened_with_no_owner_has_it_read_before_it_is_lost() {
+    let mut world = World::with_key();
+    world.send_as_history(&dispute("created", 0, json!({})));
+    world.send(&dispute("closed", 9, json!({"status": "lost"}))).asked(&["payment_intent:pi_1:background"]);
+    world.expect(&json!({"dispute.lost": []})).pass(180).expect(&json!({"dispute.lost": [{}]}));
+}
+
+#[test]
 fn a_refund_that_overtakes_its_order_is_told_once_and_whose_it_is() {
     in_any_order(
         &[refund("created", 9, json!({})), session("completed", 0, json!({"client_reference_id": "42"}))],

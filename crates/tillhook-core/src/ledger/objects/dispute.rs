@@ -67,6 +67,8 @@ pub(in crate::ledger) struct SeenDispute {
     opening: Occurrence,
     /// Its coming to have the status that it shows.
     outcome: Occurrence,
+    /// Whether its event says that it was lost until then.
+    was_lost: bool,
     sighting: Sighting<DisputeState>,
 }
 
@@ -77,13 +79,15 @@ impl SeenDispute {
         // No status is final, but a bank doesn't reopen a dispute in the second in which it closed it.
         let is_closed = !state.stands() || state.status == DisputeStatus::Lost;
         let rank = payload.moment.rank(0, is_closed.into());
-        let sighting = Sighting::new(rank, state, payload.before(parse_state), payload);
+        let before = payload.before(parse_state);
+        let was_lost = before.as_ref().is_some_and(|it| it.status == DisputeStatus::Lost);
+        let sighting = Sighting::new(rank, state, before, payload);
         let created = payload.object.integer("created");
         let is_new = payload.moment.action == "created";
         let opening = Occurrence::new(payload, created, is_new);
         let outcome =
             Occurrence::new(payload, created, is_new || payload.noticed_at.is_some() || payload.changes_status());
-        Some(SeenDispute { id, payment: PaymentIds::parse(&payload.object), opening, outcome, sighting })
+        Some(SeenDispute { id, payment: PaymentIds::parse(&payload.object), opening, outcome, was_lost, sighting })
     }
 }
 
@@ -101,6 +105,9 @@ impl Observed for SeenDispute {
             DisputeStatus::Lost => merge.shows_occurrence::<Dispute, DisputeLost>(&self.id, self.outcome)?,
             DisputeStatus::Won => merge.shows::<DisputeReversed>(Kind::Dispute, &self.id),
             _ => {}
+        }
+        if self.was_lost {
+            merge.note_occurrence::<Dispute, DisputeLost>(&self.id, self.outcome.in_passing())?;
         }
         let dispute = merge.record::<Dispute>(&self.id)?;
         let mut outcomes = dispute.timeline.candidates().into_iter().map(DisputeState::stands);
@@ -158,6 +165,7 @@ impl Object for Dispute {
         let has_changed = cx.revise::<DisputeChanged, _>(row);
         let Some(dispute) = view(id, row) else { return Ok(()) };
         let mut is_held = false;
+        let was_opened = cx.was_dealt_with::<DisputeOpened>();
         if let Some(opened) = cx.owed::<DisputeOpened>("") {
             let hold = row.record.payment.await_owner(cx)?;
             is_held = !cx.record_held(opened, hold, dispute.clone());
@@ -165,9 +173,12 @@ impl Object for Dispute {
             cx.record_revision::<DisputeChanged>(dispute.clone());
         }
         // Its other facts come after the first, and with it if they were true by then. Where that was passed over,
-        // they wait for its owner themselves.
+        // they wait for its owner themselves. So they do for a question that the first never put to Stripe.
         let hold = match cx.was_dealt_with::<DisputeOpened>() {
             _ if is_held => Hold::UNTIL_DECIDED,
+            true if was_opened => {
+                Some(row.record.payment.await_owner(cx)?).filter(|it| it.read.is_some()).unwrap_or_default()
+            }
             true => Hold::NONE,
             false => row.record.payment.await_owner(cx)?,
         };

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use super::{
     invoice::{self, Invoice},
-    payment::{self, Payment, PaymentIds},
+    payment::{self, Payment, PaymentIds, facts::may_pay_invoice},
     subscription::SignupAge,
 };
-use crate::fact::InvoiceShare;
+use crate::fact::{InvoiceShare, OrderPaid, TypedFact};
 use crate::ledger::{
     derive::{Derive, Object},
     draft::Draft,
@@ -59,9 +59,13 @@ impl PaymentIds {
         let Some(id) = self.row_id(rows)? else { return Ok(Owner::default()) };
         let payment = rows.get::<Payment>(id)?;
         let invoice = invoice_of(payment, rows)?;
-        let reference = match (payment.and_then(|row| row.derived.naming.reference.as_ref()), invoice) {
-            (None, Some(invoice)) => invoice::reference_of(invoice, rows)?,
-            (of_order, _) => of_order,
+        let of_order = payment.and_then(|row| row.derived.naming.reference.as_ref());
+        let has_session = payment.is_some_and(|row| row.record.purchase.session.is_some());
+        let reference = match invoice {
+            Some(it) if of_order.is_none() || !has_session && it.record.subscription.is_some() => {
+                invoice::reference_of(it, rows)?.or(of_order)
+            }
+            _ => of_order,
         };
         Ok(Owner {
             payment_intent: self.is_intent(id).then(|| id.to_owned()),
@@ -89,7 +93,8 @@ impl PaymentIds {
     pub fn await_owner(&self, cx: &Derive) -> Result<Hold, Missing> {
         let Some(id) = self.row_id(cx.rows)? else { return Ok(Hold::NONE) };
         let payment = cx.rows.get::<Payment>(id)?;
-        if payment.and_then(payment::status).is_some() {
+        let is_sure = |row: &&Row<Payment>| !may_pay_invoice(&row.record) || row.told.was_dealt_with(OrderPaid::KIND);
+        if payment.filter(is_sure).and_then(payment::status).is_some() {
             return Ok(Hold::NONE);
         }
         let invoice_id = payment.and_then(|row| row.record.invoice.as_ref());

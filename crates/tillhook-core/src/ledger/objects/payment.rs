@@ -4,7 +4,7 @@
 //! The row is keyed by the PaymentIntent. A session or a charge has a row of its own until its PaymentIntent is known,
 //! and from then on that row is only a link.
 
-mod facts;
+pub(super) mod facts;
 mod refunds;
 
 use std::{

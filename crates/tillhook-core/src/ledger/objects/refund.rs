@@ -55,6 +55,8 @@ pub(in crate::ledger) struct SeenRefund {
     pub sighting: Sighting<RefundState>,
     /// Its coming to have that status.
     pub occurrence: Occurrence,
+    /// Whether its event says that it had succeeded until then.
+    pub had_succeeded: bool,
 }
 
 impl SeenRefund {
@@ -68,7 +70,9 @@ impl SeenRefund {
             created: object.integer("created").unwrap_or(0),
             undone_at: is_undone.then_some(moment.second),
         };
-        let sighting = Sighting::new(moment.rank(is_undone.into(), 0), state, payload.before(parse_state), payload);
+        let before = payload.before(parse_state);
+        let had_succeeded = before.as_ref().is_some_and(|it| it.status == RefundStatus::Succeeded);
+        let sighting = Sighting::new(moment.rank(is_undone.into(), 0), state, before, payload);
         let is_announced = moment.action == "created" || payload.changes_status();
         let occurrence = Occurrence::new(payload, object.integer("created"), is_announced);
         Some(SeenRefund {
@@ -78,6 +82,7 @@ impl SeenRefund {
             share,
             sighting,
             occurrence,
+            had_succeeded,
         })
     }
 
@@ -146,6 +151,9 @@ impl Observed for SeenRefund {
         match self.take_in(merge)? {
             Some(success) => merge.shows_occurrence::<Refund, RefundSucceeded>(&self.id, success)?,
             None => merge.shows::<RefundReversed>(Kind::Refund, &self.id),
+        }
+        if self.had_succeeded {
+            merge.note_occurrence::<Refund, RefundSucceeded>(&self.id, self.occurrence.in_passing())?;
         }
         Ok(())
     }

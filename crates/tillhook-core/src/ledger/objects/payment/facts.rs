@@ -21,6 +21,11 @@ fn invoice_of(row: &Row<Payment>) -> Option<&String> {
     row.record.invoice.as_ref().filter(|_| row.record.purchase.session.is_none() && row.derived.naming.names_order)
 }
 
+/// Whether it may yet prove to pay an invoice, and so be no order. Every invoice has a customer.
+pub(in crate::ledger) fn may_pay_invoice(payment: &Payment) -> bool {
+    payment.purchase.session.is_none() && payment.customer.is_some()
+}
+
 /// Whether an invoice's fact says that the money has come, so that the order's must not say it too. That is so for a
 /// subscription's invoice, for several invoices, and for one that was told before the order was known.
 pub(super) fn is_told_by_invoice(row: &Row<Payment>, cx: &Derive) -> Result<bool, Missing> {
@@ -33,7 +38,7 @@ pub(super) fn is_told_by_invoice(row: &Row<Payment>, cx: &Derive) -> Result<bool
 pub(super) fn tell(id: &str, row: &Row<Payment>, is_told_by_invoice: bool, cx: &mut Derive) -> Result<(), Missing> {
     let Some(status) = status(row) else { return Ok(()) };
     let purchase = &row.record.purchase;
-    for failure in purchase.failures.iter().rev().filter(|failure| failure.error.is_some()) {
+    for failure in purchase.failures.iter().rev().filter(|failure| failure.error.is_some() && !is_told_by_invoice) {
         if let Some(failed) = cx.owed::<PaymentFailed>(&failure.key) {
             cx.record(failed, Order { error: failure.error.clone(), ..view(id, row).unwrap_or_default() });
         }
@@ -43,26 +48,22 @@ pub(super) fn tell(id: &str, row: &Row<Payment>, is_told_by_invoice: bool, cx: &
     let was_placed = purchase.session.is_some() || purchase.was_awaited;
     let has_ended = cx.was_true::<OrderPaid>() || cx.was_true::<OrderFailed>() || cx.was_true::<OrderExpired>();
     match status {
-        OrderStatus::Paid if !is_invoiced => return tell_paid(id, row, cx),
+        OrderStatus::Paid if !is_invoiced => tell_paid(id, row, cx),
         OrderStatus::Pending if !is_invoiced && was_placed && !has_ended => announce::<OrderPending>(id, row, cx),
-        OrderStatus::Failed if was_placed => announce::<OrderFailed>(id, row, cx),
+        OrderStatus::Failed if was_placed && !is_told_by_invoice => announce::<OrderFailed>(id, row, cx),
         OrderStatus::Expired => announce::<OrderExpired>(id, row, cx),
-        _ => {}
+        _ => Ok(()),
     }
-    Ok(())
 }
 
 /// It also waits for what was bought, for how much was taken, for its invoice, and for the user of its plan.
 fn tell_paid(id: &str, row: &Row<Payment>, cx: &mut Derive) -> Result<(), Missing> {
     let Some(owed) = cx.owed::<OrderPaid>("") else { return Ok(()) };
     let question = question(id, &row.record.purchase).filter(|(target, _)| cx.awaits(*target));
-    let for_answer = if question.is_some() { Hold::lasting(READ_WAIT) } else { Hold::NONE };
+    // A session would spare the question of its invoice.
+    let for_answer = if question.is_some() { Hold::lasting(READ_WAIT) } else { await_invoice(id, row, cx)? };
     let (user_reference, for_user) = sale::await_user(row, cx)?;
-    let hold = await_capture(id, row, cx)
-        .and(await_invoice(row, cx)?)
-        .and(for_answer)
-        .and(for_user)
-        .and(await_session(row, cx));
+    let hold = await_capture(id, row, cx).and(for_answer).and(for_user).and(await_session(row, cx));
     let is_recorded = cx.record_held(owed, hold, Order { user_reference, ..view(id, row).unwrap_or_default() });
     if let Some((target, id)) = question.filter(|_| !is_recorded) {
         cx.ask(target, id);
@@ -86,8 +87,11 @@ fn await_capture(id: &str, row: &Row<Payment>, cx: &Derive) -> Hold {
 }
 
 /// Asks for the invoice that it pays, which may be a subscription's.
-fn await_invoice(row: &Row<Payment>, cx: &Derive) -> Result<Hold, Missing> {
-    let Some(id) = invoice_of(row) else { return Ok(Hold::NONE) };
+fn await_invoice(id: &str, row: &Row<Payment>, cx: &Derive) -> Result<Hold, Missing> {
+    let Some(id) = invoice_of(row) else {
+        let is_awaited = may_pay_invoice(&row.record) && cx.awaits(Target::InvoiceOf);
+        return Ok(if is_awaited { Hold::reading(Target::InvoiceOf, id) } else { Hold::NONE });
+    };
     let invoice = cx.rows.get::<Invoice>(id)?;
     let is_awaited = invoice.is_none_or(|it| it.record.timeline.is_empty()) && cx.awaits_of(invoice, Target::Invoice);
     Ok(if is_awaited { Hold::reading(Target::Invoice, id) } else { Hold::NONE })
@@ -97,9 +101,11 @@ fn await_session(row: &Row<Payment>, cx: &Derive) -> Hold {
     if row.record.purchase.session.is_none() { Hold::lasting(cx.rules.session_wait) } else { Hold::NONE }
 }
 
-/// Records the fact of the order's status if it is owed, once its session has had time.
-fn announce<F: FactType<Object = Order>>(id: &str, row: &Row<Payment>, cx: &mut Derive) {
+/// Records the fact of the order's status if it is owed, once its session and its invoice have had time.
+fn announce<F: FactType<Object = Order>>(id: &str, row: &Row<Payment>, cx: &mut Derive) -> Result<(), Missing> {
     if let Some(owed) = cx.owed::<F>("") {
-        cx.record_held(owed, await_session(row, cx), view(id, row).unwrap_or_default());
+        let hold = await_session(row, cx).and(await_invoice(id, row, cx)?);
+        cx.record_held(owed, hold, view(id, row).unwrap_or_default());
     }
+    Ok(())
 }
