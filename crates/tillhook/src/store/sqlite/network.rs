@@ -6,7 +6,7 @@ use std::path::Path;
 use crate::store::OpenError;
 
 /// As the system names them, without the `fuse.` of those that run as programs.
-const NETWORK_TYPES: [&str; 25] = [
+const NETWORK_TYPES: [&str; 26] = [
     "afpfs",
     "afs",
     "beegfs",
@@ -28,6 +28,7 @@ const NETWORK_TYPES: [&str; 25] = [
     "ocfs2",
     "rclone",
     "s3fs",
+    "seaweedfs",
     "smb3",
     "smbfs",
     "sshfs",
@@ -50,7 +51,8 @@ pub(in crate::store) fn refuse(path: &Path) -> Result<(), OpenError> {
 }
 
 fn is_network(name: &str) -> bool {
-    NETWORK_TYPES.contains(&name.trim_start_matches("fuse."))
+    // A program that has no type of its own gives its server's address.
+    NETWORK_TYPES.contains(&name.trim_start_matches("fuse.")) || name.contains(':')
 }
 
 #[cfg(not(target_os = "macos"))]
@@ -84,7 +86,8 @@ mod tests {
     fn the_nearest_mount_decides() {
         let mounts = "/dev/vda / ext4 rw 0 0\nsystemd-1 /mnt/shared autofs rw 0 0\nfiler:/a /mnt/shared nfs4 rw 0 0\n\
                       /dev/vdb /mnt/shared/local xfs rw 0 0\nbucket /mnt/my\\040bucket fuse.gcsfuse rw 0 0\n\
-                      host /home virtiofs rw 0 0\nmountpoint-s3 /mnt/s3 fuse rw 0 0\n/srv/real /mnt/bound fuse rw 0 0";
+                      host /home virtiofs rw 0 0\nmountpoint-s3 /mnt/s3 fuse rw 0 0\n/srv/real /mnt/bound fuse rw 0 0\n\
+                      mfs#master:9421 /mnt/moose fuse rw 0 0\nhttp://filer/dav /mnt/dav fuse rw 0 0";
         for (path, expected) in [
             ("/var/lib/store.db", false),
             ("/mnt/shared/store.db", true),
@@ -94,6 +97,8 @@ mod tests {
             ("/home/store.db", false),
             ("/mnt/s3/store.db", true),
             ("/mnt/bound/store.db", false),
+            ("/mnt/moose/store.db", true),
+            ("/mnt/dav/store.db", true),
         ] {
             assert_eq!(is_network(mounted_type(mounts, Path::new(path)).unwrap()), expected, "{path}");
         }

@@ -55,8 +55,11 @@ impl Store {
         let transferred = check(draft.path()).await?;
 
         draft.as_file().sync_all().map_err(unwritable)?;
-        let kept = if replace { draft.persist(file) } else { draft.persist_noclobber(file) };
-        kept.map_err(|error| unwritable(error.error))?;
+        // Refusing and renaming in one step would need hard links, which mounted buckets lack.
+        if !replace && file.exists() {
+            return Err(TransferError::Exists(file.to_owned()));
+        }
+        draft.persist(file).map_err(|error| unwritable(error.error))?;
         sync_folder(file);
         Ok(transferred)
     }
