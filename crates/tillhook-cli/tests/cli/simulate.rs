@@ -124,6 +124,7 @@ async fn a_shuffled_life_ends_the_same_and_needs_no_plans() {
     assert_eq!(step["access"]["prices"], json!(["price_1Big"]));
     assert_eq!(step["access"]["items"][0]["quantity"], 4);
     assert_ne!(step["events"][0]["type"], "customer.created");
+    simulate(&setup, &server, &format!("{args} --new")).await.assert_failed(1, &["give another --seed"]);
 }
 
 #[tokio::test]

@@ -1,5 +1,7 @@
 //! Whether the products and prices that the settings name are in Stripe, and whether another app shares the account.
 
+use std::collections::HashMap;
+
 use url::Url;
 
 use super::{Finding, Level};
@@ -58,6 +60,7 @@ impl NameChecker<'_> {
             }
         }
         let may_be_elsewhere = self.settings.sources.len() > 1;
+        let mut plans_of_prices = HashMap::new();
         for plan in self.settings.rules.plans.iter() {
             let subject = || format!("plans.{}", plan.name);
             for id in &plan.products {
@@ -72,7 +75,11 @@ impl NameChecker<'_> {
                     continue;
                 };
                 self.found(subject(), id, &price.product);
-                if plan.default && price.unit_amount > Some(0) {
+                if let Some(other) = plans_of_prices.insert(price.id.clone(), &plan.name).filter(|it| **it != plan.name)
+                {
+                    let text = format!("{id} is also in the plan {other}, by its id or lookup key; take it out of one");
+                    self.findings.push(Finding::new(Level::Failure, subject(), text));
+                } else if plan.default && price.unit_amount > Some(0) {
                     let text = format!("{id} costs money, and gives only what everyone has; move it to another plan");
                     self.findings.push(Finding::new(Level::Failure, subject(), text));
                 } else if price.recurring.is_none() && !plan.default && plan.lasts.is_none() && plan.credits == 0 {

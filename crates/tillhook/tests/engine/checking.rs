@@ -192,6 +192,10 @@ async fn a_check_tests_the_products_and_prices_that_the_settings_name() {
     assert_has(&found, "Warning plans.life: price_life is a one-off price");
     assert!(!found.concat().contains("plans.pro"), "{found:#?}");
 
+    settings.rules.plans =
+        Plans::new([Plan::new("a").prices(["price_pro"]), Plan::new("b").prices(["pro key"])]).unwrap();
+    assert_has(&faults(&settings, &rig.database).await, "Failure plans.b: pro key is also in the plan a");
+
     settings.rules.plans = Plans::new([pro().for_everyone()]).unwrap();
     assert_has(&faults(&settings, &rig.database).await, "Failure plans.pro: price_pro costs money");
 }

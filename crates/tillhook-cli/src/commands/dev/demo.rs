@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::Value;
-use tillhook::{Destination, Handler, Message, Outcome, Settings, Takes, Target};
+use tillhook::{Destination, Handler, Message, Outcome, Plans, Settings, Takes, Target};
 use tillhook_drill::sample::Sample;
 use tillhook_drill::simulation::{Catalog, Customer, Simulation, SimulationError};
 use tokio::time::sleep;
@@ -22,8 +22,10 @@ const ROUND_PAUSE: Duration = Duration::from_secs(60);
 pub fn adjust(settings: &mut Settings) {
     let app = Handler::new(|message| async move { act_on(&message) });
     settings.destinations.push(Destination::new("demo", Takes::facts(["*"]), Target::Handler(app)));
-    // Stripe has never heard of the samples, so there is nothing to ask it.
+    // The samples are of no config's plans or products. Stripe has never heard of them, so there is nothing to ask it.
+    settings.rules.plans = Plans::default();
     for source in &mut settings.sources {
+        source.only = None;
         source.api_key = None;
         source.reread_always = false;
     }

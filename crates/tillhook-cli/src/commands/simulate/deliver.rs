@@ -49,6 +49,9 @@ pub async fn deliver(sender: &EventSender, events: &[Sample]) -> Delivered {
     };
     let all_got = |answers: &[Answer]| sent.iter().all(|event| answers.iter().any(|it| it.body() == event.reply));
     let is_tillhook = all_got(&[Answer::Queued, Answer::Duplicate, Answer::Ignored]);
+    if !sent.is_empty() && all_got(&[Answer::Duplicate]) {
+        problem = Some("tillhook has had these events before, so nothing changed; give another --seed".into());
+    }
     // Each step has events that the ledger wants, and only a live source ignores those.
     if !sent.is_empty() && all_got(&[Answer::Ignored]) {
         sent.iter_mut().for_each(|event| event.accepted = false);
