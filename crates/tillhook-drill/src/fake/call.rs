@@ -12,6 +12,7 @@ pub(super) struct ReadRequest<'a> {
     pub(super) path: &'a str,
     pub(super) query: Query,
     pub(super) now: i64,
+    pub(super) hides_subscribers: bool,
 }
 
 pub(super) fn list_body(path: &str, objects: &[String], has_more: bool) -> String {

@@ -165,6 +165,12 @@ impl FakeStripe {
         self.shared.lock().key = None;
     }
 
+    /// Lists subscriptions only by customer. A drill's events are dated in the past, so an import in the middle of a
+    /// round would outrank those that are yet to come.
+    pub(crate) fn hide_subscribers(&self) {
+        self.shared.lock().hides_subscribers = true;
+    }
+
     /// Answers 429 to requests past this many in one second of the fake's clock.
     pub fn limit_rate(&self, per_second: u32) {
         self.shared.lock().rate_limit = Some(per_second);

@@ -127,6 +127,9 @@ fn list(mut call: ReadRequest<'_>, kind: &str) -> Result<String, ErrorReply> {
     let subscription = if kind == "invoice" { query.take("subscription") } else { None };
     let lookup_keys = if kind == "price" { query.take_list("lookup_keys") } else { Vec::new() };
     call.query.finish()?;
+    if kind == "subscription" && filters.is_empty() && call.hides_subscribers {
+        return Ok(list_body(call.path, &[], false));
+    }
 
     let (found, has_more) = call.account.list(kind, &page, |found| {
         let of_subscription = || found.text("parent.subscription_details.subscription").or(found.text("subscription"));

@@ -84,7 +84,14 @@ impl FakeState {
             return Err(ErrorReply::new(403, "This stand-in for Stripe's API only answers reads.").gap());
         }
         let query = Query::parse(request.uri.query().unwrap_or_default());
-        routes::get(ReadRequest { account, account_id, path, query, now: self.now() })
+        routes::get(ReadRequest {
+            account,
+            account_id,
+            path,
+            query,
+            now: self.now(),
+            hides_subscribers: self.hides_subscribers,
+        })
     }
 
     fn check_key(&self, request: &Parts) -> Result<(), ErrorReply> {

@@ -42,6 +42,7 @@ pub(super) struct FakeState {
     pub(super) accounts: HashMap<String, Account>,
     /// `None` accepts any test key.
     pub(super) key: Option<String>,
+    pub(super) hides_subscribers: bool,
     pub(super) frozen_at: Option<i64>,
     pub(super) rate_limit: Option<u32>,
     /// The latest second with requests, and how many it has had.

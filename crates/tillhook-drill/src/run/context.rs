@@ -47,7 +47,9 @@ impl DrillContext {
         let mut stripe = None;
         if let Some(port) = options.stripe_api {
             let unusable = |error| DrillError::Usage(format!("--stripe-api can't listen on port {port}: {error}"));
-            stripe.insert(FakeStripe::start_on(port).await.map_err(unusable)?).accept_any_test_key();
+            let stripe = stripe.insert(FakeStripe::start_on(port).await.map_err(unusable)?);
+            stripe.accept_any_test_key();
+            stripe.hide_subscribers();
         }
         Ok(Self {
             overrides,

@@ -13,7 +13,7 @@ use tillhook_drill::report::{Report, Verdict};
 use tillhook_drill::{Drill, DrillError, Options, Probe};
 use tokio::net::{TcpListener, TcpSocket};
 
-use crate::shop::{Flaw, SECRET, Shop};
+use crate::shop::{Flaw, SECRET, Shop, http_client};
 
 fn verdicts(report: &Report) -> Vec<(&str, Verdict)> {
     report.outcomes.iter().map(|outcome| (outcome.name, outcome.verdict.clone())).collect()
@@ -311,6 +311,22 @@ async fn what_the_fake_api_cannot_answer_is_not_held_against_the_endpoint() {
         assert!(reason.starts_with("the fake API can't answer GET /v1/issuing/cards/cs_test"), "{reason}");
     }
     assert_eq!(late_update.1, Verdict::Passed);
+}
+
+#[tokio::test]
+async fn the_fake_api_lists_a_rounds_subscription_to_its_customer_but_not_to_an_import() {
+    let shop = Shop::open(Flaw::None).await;
+    let drill = Drill::new(shop.options(&["signup"])).await.unwrap();
+    drill.run(|_| {}).await;
+    let count = async |filter: &str| {
+        let url = format!("{}/v1/subscriptions?status=all{filter}", drill.stripe_api().unwrap());
+        let reply = http_client().get(url).bearer_auth("rk_test_shop").send().await.unwrap();
+        reply.json::<serde_json::Value>().await.unwrap()["data"].as_array().unwrap().len()
+    };
+    let events = shop.events.lock().unwrap().clone();
+    let created = events.iter().rfind(|event| event["type"] == "customer.subscription.created").unwrap();
+    let customer = created["data"]["object"]["customer"].as_str().unwrap();
+    assert_eq!((count(&format!("&customer={customer}")).await, count("").await), (1, 0));
 }
 
 #[tokio::test]
