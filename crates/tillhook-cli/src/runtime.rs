@@ -9,7 +9,7 @@ const MAX_THREADS: usize = 8;
 const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 /// An idle blocking thread holds on to memory, so it ends after this long, which is less than the workers' poll interval.
 const SPARE_THREAD_LIFE: Duration = Duration::from_millis(200);
-const COLLECT_EVERY: Duration = Duration::from_secs(5);
+const COLLECT_EVERY: Duration = Duration::from_secs(1);
 
 /// How many of the machine's cores get a thread.
 #[derive(Clone, Copy)]

@@ -27,7 +27,7 @@ use crate::{AlertKind, clock::Millis, query::FlagCode};
 /// milliseconds for SQLite's writer.
 const BATCH: usize = 256;
 /// A batch that follows a full one is larger, since each index page is then written for more events.
-const BACKLOG_BATCH: usize = 1024;
+const BACKLOG_BATCH: usize = 512;
 /// A batch has as many timers as events, within these bounds. A new month costs as much as several events, so a crowd of
 /// them must come in small batches, while a flood's own timers must keep up with it.
 const LEAST_TIMERS: usize = 32;

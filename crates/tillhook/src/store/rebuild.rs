@@ -31,7 +31,7 @@ use super::{
 use crate::settings::Settings;
 
 /// Small enough that Stripe's events wait only a few milliseconds for SQLite's writer.
-const BATCH: usize = 64;
+const BATCH: usize = 128;
 /// Enough to see what a change of rules does.
 const MAX_EXAMPLES: usize = 10;
 
