@@ -350,6 +350,19 @@ async fn a_subscription_is_not_green_while_its_first_debit_is_pending() {
 }
 
 #[tokio::test]
+async fn an_unpaid_signup_is_not_green_even_if_no_invoice_comes() {
+    let rig = Rig::new(Backend::Sqlite).await;
+    let desk = Desk::new(&rig).await;
+    let story = Story::fresh().signup();
+    let session = |name| story.sample(name).unwrap().with("client_reference_id", "42");
+    rig.deliver(&session("checkout.session.completed").with("payment_status", "unpaid")).await;
+    rig.deliver(&story.sample("customer.subscription.created").unwrap().with("status", "active")).await;
+    desk.verdicts("42").await[0].assert(&story.subscription, "idle", "Not paid yet, and still has access");
+    rig.deliver(&session("checkout.session.async_payment_succeeded")).await;
+    desk.verdicts("42").await[0].assert(&story.subscription, "good", "Delivered");
+}
+
+#[tokio::test]
 async fn a_fact_that_waits_for_its_session_is_not_called_never_sent() {
     let rig = Rig::new(Backend::Sqlite).await;
     let desk = Desk::new(&rig).await;

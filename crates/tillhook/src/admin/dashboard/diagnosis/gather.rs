@@ -6,7 +6,10 @@ use std::{cmp::Reverse, collections::HashSet};
 
 use jiff::Timestamp;
 use serde_json::Value;
-use tillhook_core::ledger::{Ledger, Missing, Rules, Scope, user_object};
+use tillhook_core::{
+    fact::OrderStatus,
+    ledger::{Ledger, Missing, Rules, Scope, user_object},
+};
 
 use super::{
     is_unfinished,
@@ -198,6 +201,7 @@ impl Question {
                     customer_access: access(subscription.as_ref().map(|it| &it.customer))?,
                     state: subscription.zip(ledger.subscription_details(&id, rules, self.now)?),
                     signup: signup.map(|order| order.id.clone()),
+                    is_signup_pending: signup.is_some_and(|order| order.status == OrderStatus::Pending),
                     invoices,
                 };
                 if let Some(invoice) = it.last_paid() {

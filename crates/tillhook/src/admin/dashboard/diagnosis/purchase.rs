@@ -41,6 +41,8 @@ pub struct Subscribed {
     pub state: Option<(Subscription, SubscriptionDetails)>,
     /// The id of the order that began it.
     pub signup: Option<String>,
+    /// Whether that order's payment is still on its way.
+    pub is_signup_pending: bool,
     /// The latest first.
     pub invoices: Vec<Invoice>,
     pub customer_access: Option<Access>,
@@ -94,6 +96,9 @@ impl Subscribed {
     }
 
     pub fn awaits_first_payment(&self) -> bool {
+        if self.invoices.is_empty() {
+            return self.is_signup_pending;
+        }
         let is_first = |it: &&Invoice| it.billing_reason.as_deref() == Some("subscription_create");
         self.last_paid().is_none() && self.invoices.iter().filter(is_first).any(|it| it.status == InvoiceStatus::Open)
     }
