@@ -6,6 +6,7 @@ use std::{
 };
 
 use csv::ReaderBuilder;
+use unicode_width::UnicodeWidthStr;
 
 use super::{AuditError, export::TOP_ROWS};
 
@@ -58,14 +59,16 @@ impl Dialect {
     }
 }
 
-/// The cells of a line in a table of spaces. Wide gaps part them whatever a letter's width, but only its place shows
-/// that a cell is empty.
+/// The cells of a line in a table of spaces. Tools differ on how far a wide letter reaches, so a line that has one, or
+/// is otherwise out of step with the rule, is cut at its gaps if that gives each column a cell.
 pub(super) fn spaced_cells<'a>(line: &'a str, starts: &[usize]) -> Vec<&'a str> {
-    let cells: Vec<_> = line.split("  ").filter(|cell| !cell.trim().is_empty()).collect();
-    if cells.len() == starts.len() + 1 {
-        return cells;
-    }
     let cuts = starts.iter().map(|start| line.char_indices().nth(*start).map_or(line.len(), |(at, _)| at));
+    let is_in_step =
+        line.width() == line.chars().count() && cuts.clone().all(|at| at == line.len() || line[..at].ends_with("  "));
+    let between_gaps: Vec<_> = line.split("  ").filter(|cell| !cell.trim().is_empty()).collect();
+    if !is_in_step && between_gaps.len() == starts.len() + 1 {
+        return between_gaps;
+    }
     let cuts: Vec<_> = [0].into_iter().chain(cuts).chain([line.len()]).collect();
     cuts.windows(2).map(|cut| &line[cut[0]..cut[1]]).collect()
 }

@@ -154,7 +154,7 @@ impl Town {
 
 /// Gives all that the searches found.
 async fn search_a_town(backend: Backend, seed: u64) -> Vec<Erasure> {
-    let version = if seed % 2 == 0 { ApiVersion::latest() } else { ApiVersion::acacia() };
+    let version = if seed.is_multiple_of(2) { ApiVersion::latest() } else { ApiVersion::acacia() };
     let lives = [2 * seed, 2 * seed + 1].map(|seed| Life::seeded(seed, version.clone()));
     let clock = Clock::stopped_at(Timestamp::from_second(lives[0].setup().start).unwrap());
     let rig = Rig::at(Arc::new(Database::new(backend).await), clock, sell_plans).await;

@@ -192,6 +192,12 @@ async fn an_export_is_read_as_people_save_it() {
         }) + "└──┴──┘\n",
         table("id  active\n--  ------\n", |id, has| format!("{id}  {has}")) + "(7 rows)\n",
         table("id    name  bio  active\n----  ----  ---  ------\n", |id, has| format!("{id:6}A B        {has}")),
+        table("id      name  seats  active\n------  ----  -----  ------\n", |id, has| {
+            format!("{id:8}A  B  1      {}", has.replace("no", ""))
+        }),
+        table("id      name    seats  active\n------  ------  -----  ------\n", |id, has| {
+            format!("{id:8}山田花  1      {has}")
+        }),
         table("id,bio,active\n", |id, has| format!("{id},\"a,\"\"b\"\"\nc\",{has}")),
         USERS.replace("yes", "checked").replace(",no", ",[NULL]").replace("dan", "id,active\ndan"),
     ];
