@@ -29,6 +29,8 @@ use world::{Fault, Record, STORM, World};
 use crate::{Answer, Clock};
 
 const SEEDS: Range<u64> = 0..300;
+/// In this one, apply stalls on a cancellation that came by webhook while a catch-up finds nothing missing.
+const RARE_SEED: u64 = 435;
 const SEEDS_ON_POSTGRES: Range<u64> = 0..4;
 const SEEDS_REPLAYED: Range<u64> = 0..20;
 /// All work must be finished this long after the start.
@@ -66,6 +68,11 @@ fn a_seed_replays_the_same_run() {
         assert!(steps != last, "seed {seed} took the same course as the one before");
         last = steps;
     }
+}
+
+#[test]
+fn a_catch_up_waits_for_the_events_that_webhooks_brought() {
+    assert!(run(RARE_SEED, &Database::in_memory()).faults.contains_key(&Fault::Restore));
 }
 
 fn chosen_seeds() -> Option<Range<u64>> {

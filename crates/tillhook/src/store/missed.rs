@@ -84,20 +84,21 @@ pub(crate) struct Oldest {
 }
 
 impl Store {
-    /// Ends a step that has listed `events`. `row` makes the job's row from the number of those that were missing.
+    /// Ends a step that has listed `events`. `row` makes the job's row from the number of those that were missing,
+    /// and the store's last seq.
     pub(crate) async fn keep_missed(
         &self,
         lease: JobLease,
         events: Vec<ListedEvent>,
         history_too: bool,
-        row: impl FnOnce(u64) -> Result<JobRow, StoreError> + Send + 'static,
+        row: impl FnOnce(u64, i64) -> Result<JobRow, StoreError> + Send + 'static,
     ) -> Result<(), StoreError> {
         self.transact(Access::Write, async move |tx| {
             if !jobs::holds(&tx, &lease).await? {
                 return Ok(());
             }
             let missing = keep_missing(&tx, &lease.key, &events, history_too).await?;
-            jobs::write(&tx, &lease.key, &row(missing)?)
+            jobs::write(&tx, &lease.key, &row(missing, last_seq(&tx).await?)?)
         })
         .await
     }
@@ -114,14 +115,14 @@ impl Store {
     }
 
     /// Ends a step by moving the missed events up to `end` into the inbox. Gives those that were new or are to be promoted,
-    /// each with its seq, and `row` makes the job's row from the same.
+    /// and `row` makes the job's row from the same and the store's last seq.
     pub(crate) async fn recover_missed(
         &self,
         lease: JobLease,
         arrivals: Vec<Arrival>,
         end: Option<(i64, i64)>,
-        row: impl FnOnce(&[(i64, Arrival)]) -> Result<JobRow, StoreError> + Send + 'static,
-    ) -> Result<Vec<(i64, Arrival)>, StoreError> {
+        row: impl FnOnce(&[Arrival], i64) -> Result<JobRow, StoreError> + Send + 'static,
+    ) -> Result<Vec<Arrival>, StoreError> {
         self.transact(Access::Write, async move |tx| {
             if !jobs::holds(&tx, &lease).await? {
                 return Ok(Vec::new());
@@ -131,8 +132,8 @@ impl Store {
                 tx.execute(&sql, &lease.key.and(&params![created, place]))?;
             }
             let seqs = recover(&tx, &arrivals).await?;
-            let stored: Vec<_> = seqs.into_iter().zip(arrivals).filter_map(|(seq, one)| Some((seq?, one))).collect();
-            jobs::write(&tx, &lease.key, &row(&stored)?).map(|()| stored)
+            let stored: Vec<_> = seqs.into_iter().zip(arrivals).filter_map(|(seq, one)| seq.and(Some(one))).collect();
+            jobs::write(&tx, &lease.key, &row(&stored, last_seq(&tx).await?)?).map(|()| stored)
         })
         .await
     }
@@ -176,4 +177,8 @@ impl Store {
         );
         self.transact(Access::Read, async move |tx| Ok(tx.first::<i64>(&sql, &params![seq]).await?.is_none())).await
     }
+}
+
+pub(super) async fn last_seq(tx: &Tx) -> Result<i64, StoreError> {
+    Ok(tx.first("SELECT coalesce(max(seq), 0) FROM events", &[]).await?.unwrap_or(0))
 }

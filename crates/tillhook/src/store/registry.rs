@@ -113,7 +113,7 @@ impl Store {
                     }
                 }
             }
-            let last_event = tx.first::<i64>("SELECT coalesce(max(seq), 0) FROM events", &[]).await?.unwrap_or(0);
+            let last_event = super::missed::last_seq(&tx).await?;
             tx.execute_each(
                 "INSERT INTO destinations (name, after_event) VALUES (?1, ?2) ON CONFLICT DO NOTHING",
                 settings.destinations.iter().map(|destination| params![&destination.name, last_event]),

@@ -51,6 +51,7 @@ pub(super) struct Recovery {
     pub history: u64,
     /// Those of the history that nobody may have had: their number, and the second of the first.
     pub unexplained: Option<(u64, i64)>,
+    /// Every listed event is stored by this seq. One that a webhook brought may be as unapplied as one that was missing.
     pub last_seq: i64,
     /// The listings that Stripe wouldn't give, by whether they are thin.
     pub failures: Vec<(bool, String)>,
@@ -146,7 +147,8 @@ impl Syncer {
             None => recovery.reached = None,
         }
         let history_too = recovery.history_before == 0;
-        let keeping = self.store.keep_missed(lease.clone(), events, history_too, move |missing| {
+        let keeping = self.store.keep_missed(lease.clone(), events, history_too, move |missing, last_seq| {
+            recovery.last_seq = last_seq;
             recovery.missing += missing;
             row(recovery)
         });
@@ -173,15 +175,15 @@ impl Syncer {
         }
         let is_last = arrivals.len() < EVENTS_PER_STEP;
         recovery.handled = if is_last { recovery.missing } else { recovery.handled + arrivals.len() as u64 };
-        let storing = self.store.recover_missed(lease.clone(), arrivals, end, move |stored| {
-            for (seq, arrival) in stored {
+        let storing = self.store.recover_missed(lease.clone(), arrivals, end, move |stored, last_seq| {
+            recovery.last_seq = last_seq;
+            for arrival in stored {
                 recovery.recovered += 1;
                 recovery.history += u64::from(arrival.reach == Reach::Ledger);
-                recovery.last_seq = recovery.last_seq.max(*seq);
             }
             row(recovery)
         });
-        for (_, Arrival { source, envelope: Envelope { id, kind, api_version, .. }, reach, .. }) in storing.await? {
+        for Arrival { source, envelope: Envelope { id, kind, api_version, .. }, reach, .. } in storing.await? {
             let status = if reach == Reach::Ledger { "history" } else { "recovered" };
             tracing::info!(source, id, kind, api_version, status, "event stored");
         }
